@@ -19,7 +19,7 @@ from soak.analysis.where import Contrast, odd_function
 from soak.clock import Clock
 from soak.history import History
 from soak.model.records import Call, Profile
-from soak.run.doctor import _stacks
+from soak.run.doctor.seen import _stacks
 from soak.sidecar import stacks
 from soak.sidecar.context import SidecarContext
 from soak.sidecar.discovery.instances import Instance
