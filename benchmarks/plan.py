@@ -28,6 +28,7 @@ from benchmarks.capacity import Server, plain_rate
 from benchmarks.compare_real import make_corpus, other_work
 from soak.analysis.capacity.search import Curve, closing_load, next_load, next_revisit
 from soak.analysis.capacity.steps import Mix
+from soak.analysis.capacity.study import speed_left
 from soak.analysis.capacity.throughput import StepRun, by_load, costs_of
 from soak.history import History
 from soak.scenario.capacity import Capacity
@@ -86,13 +87,15 @@ class Host:
         return Curve.measured(self.trials)
 
 
-def plan_then_check(host: str, rounds: int, seed: int) -> tuple[bool, float, bool]:
-    """Whether the range held, its high end over its low one, and whether the knee was right."""
+def plan_then_check(host: str, rounds: int, seed: int) -> tuple[bool, float, bool] | None:
+    """Whether the range held, its high end over its low one, and whether the knee was right. None with no plan."""
     rng = random.Random(seed)
     slots, documents = rng.choice((1, 2, 4)), rng.choice((8, 8, 1000))
     server = Server(slots, rng.choice(("queue", "share")), documents, spread=0.5, jitter=0.1, seed=seed)
     modelled = Host(server, HOSTS[host](rng))
     curve = modelled.measure(Capacity(steps=[1, 2, 4, 8, 16], rounds=rounds))
+    if speed_left(modelled.trials):
+        return None
     costs = costs_of(modelled.trials)
     corpus, met = (pd.DataFrame({"document": list(names)}) for names in (map(str, range(documents)), costs))
     mix = Mix.of(History.of(documents=corpus, requests=met), costs)
@@ -105,11 +108,14 @@ def plan_then_check(host: str, rounds: int, seed: int) -> tuple[bool, float, boo
 
 
 def modelled(trials: int, first_seed: int, rounds: int) -> None:
-    print(f"{'simulated host':<34}{'held':>7}{'high/low':>10}{'knee':>7}")
+    print(f"{'simulated host':<34}{'no plan':>8}{'held':>7}{'high/low':>10}{'knee':>7}")
     for host in HOSTS:
         results = (plan_then_check(host, rounds, first_seed + seed) for seed in range(trials))
-        held, widths, knees = zip(*results, strict=True)
-        print(f"{host:<34}{fmean(held):>7.0%}{median(widths):>10.2f}{fmean(knees):>7.0%}", flush=True)
+        held, widths, knees = zip(*filter(None, results), strict=True)
+        print(
+            f"{host:<34}{1 - len(held) / trials:>8.0%}{fmean(held):>7.0%}{median(widths):>10.2f}{fmean(knees):>7.0%}",
+            flush=True,
+        )
 
 
 def real(tries: int, noise: int, step: str, out: Path | None) -> Iterator[dict]:
@@ -137,7 +143,9 @@ def real(tries: int, noise: int, step: str, out: Path | None) -> Iterator[dict]:
         flags = ["mineru4", f"--target={url}", f"--corpus={folder / 'corpus'}", "--device=none", f"--step={step}"]
         for number in range(tries):
             plan, before = run(f"plan-{number}", "capacity", *flags, "--steps=1,2,4", f"--seed={number}")
-            planned = plan["capacity"]["planned"]
+            if not (planned := plan["capacity"]["planned"]):
+                yield {"result": "no plan", "speed_left_pct": plan["capacity"]["speed_left_pct"]}
+                continue
             check, after = run(f"check-{number}", *shlex.split(planned["check"])[1:])
             said = {"workers": planned["workers"], "planned": planned["docs_per_s"], "other_cores": [before, after]}
             yield said | check["plan_check"]
@@ -148,7 +156,7 @@ def report(tries: Iterator[dict]) -> None:
     for each in tries:
         print(json.dumps(each), flush=True)
         held += each["result"] == "inside"
-        widths.append(each["predicted"][1] / each["predicted"][0])
+        widths += [each["predicted"][1] / each["predicted"][0]] if "predicted" in each else []
     print(f"{held} of {len(widths)} held; high/low {min(widths):.2f} to {max(widths):.2f}, median {median(widths):.2f}")
 
 

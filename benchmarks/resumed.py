@@ -16,12 +16,13 @@ import psutil
 from benchmarks.cost import make_corpus, sink
 from soak.commands import own_module
 from soak.live import LiveStats
+from soak.sidecar import stacks
 from soak.sim.launch import launch
 from soak.store import checkpoint
 from soak.store.database import DATABASE, Writer
 
 INSTANCES, DOCUMENT_S = 24, 28
-_SETTLE_S = 60  # until every instance and document has been answered once
+_SETTLE_S = stacks.EARLY_S + 20  # until a new sidecar samples at the rate that it keeps up for days
 _PAST = ("requests", "events", "devices", "processes", "health", "hosts", "disks", "loads", "spans")
 _LOG_LINE = 'INFO:     127.0.0.1:50000 - "POST /file_parse HTTP/1.1" 200 OK'
 
@@ -62,7 +63,7 @@ def _checkpoint(run: Path) -> None:
 
 
 def _cpu_s(supervisor: psutil.Process) -> dict[str, float]:
-    """`tools` are what the sidecar ran: the simulator's npu-smi, and the shells around it."""
+    """`tools` are what the sidecar ran: py-spy, the simulator's npu-smi, and the shells around them."""
     children = {child.cmdline()[-1]: child.cpu_times() for child in supervisor.children()}
     load, sidecar = (children.get(f"soak.{name}", (0.0,) * 4) for name in ("load", "sidecar"))
     own = sum(supervisor.cpu_times()[:2])

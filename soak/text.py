@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
+from urllib.parse import urlsplit
 
 from soak import secrecy
 from soak.i18n import _, joined, rewritten, translate
@@ -104,6 +105,12 @@ def emit(text: str, stream: TextIO | None = None, *, as_is: bool = False) -> Non
     with contextlib.suppress(OSError):
         while data:
             data = data[os.write((stream or sys.stdout).fileno(), data) :]
+
+
+def host_and_port(url: str) -> tuple[str, int]:
+    """Of a URL, with or without its scheme. Raises ValueError."""
+    parts = urlsplit(url if "://" in url else f"http://{url}")
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def parse_cores(listed: str) -> set[int]:

@@ -48,9 +48,8 @@ class _Usual:
 def failing(traffic: Traffic, faults: dict[int, Floats], length_s: float) -> list[Episode]:
     """`faults` holds the times at which each target logged a lasting fault, which lets fewer failures suffice."""
     passed = [_KINDS[kind] for kind in np.unique(traffic.kind[traffic.ok])]
-    counted = np.array([supported(kind, passed) for kind in _KINDS])[traffic.kind]
-    counted |= ~np.isin(traffic.target, np.unique(traffic.target[traffic.ok]))  # one that passed nothing has no excuse
-    counted &= ~_shed(traffic)
+    counts = np.array([[supported(kind, passed, works=works) for kind in _KINDS] for works in (False, True)])
+    counted = np.where(traffic.works, counts[1][traffic.kind], counts[0][traffic.kind]) & ~_shed(traffic)
     judged = traffic.ok | (traffic.failed & counted)
     usual = _Usual(_working_rate(traffic, spared=1, among=judged), int(judged.sum()), length_s)
     found: list[Episode] = []

@@ -48,6 +48,13 @@ class Traffic:
         return self.ok | self.failed
 
     @property
+    def works(self) -> Mask:
+        """Whether the request's instance passed any."""
+        passed = np.zeros(self.target.max(initial=0) + 1, bool)
+        passed[self.target[self.ok]] = True
+        return passed[self.target]
+
+    @property
     def duration(self) -> Floats:
         return self.end - self.start
 

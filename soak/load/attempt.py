@@ -18,7 +18,6 @@ from soak.model.records import Request, Target
 from soak.protocols import Exchange, LocalError, Settings, exchange
 from soak.text import format_duration
 
-PAUSE_AFTER_FAILURE_S = 1.0
 CANCEL_S = 2.0
 
 

@@ -13,7 +13,7 @@ from gevent.pool import Group
 from locust import User, task
 from locust.env import Environment
 
-from soak.load.attempt import PAUSE_AFTER_FAILURE_S
+from soak.load.backoff import Backoff
 from soak.load.messages import LEASE_S, LoadLease, Send, Status
 from soak.load.pairs import Rounds
 from soak.load.pauses import pauses
@@ -52,6 +52,7 @@ class Engine:
         self._free: collections.deque[AsyncResult] = collections.deque()  # sessions waiting for an arrival
         self._in_use: dict[object, list[str | None]] = {}  # the targets to which each session may be sending
         self._singles = Group()
+        self._backoff = Backoff()
         self._rounds = Rounds(sender, self._take_turn)
         engine = self
 
@@ -140,8 +141,8 @@ class Engine:
                 return
         turn, step = self.sender.next_turn(self._take_turn), self.lease.step
         request = None if turn is None else self.sender.send_turn(user.http, target, turn, step=step, planned=planned)
-        if planned is None and (request is None or request.outcome != "ok"):
-            gevent.sleep(PAUSE_AFTER_FAILURE_S if request else _MOMENT_S)
+        if planned is None and (pause_s := self._backoff.after(request) if request else _MOMENT_S):
+            gevent.sleep(pause_s)
 
     def _take_turn(self) -> int:
         turn = self._turn

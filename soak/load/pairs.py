@@ -7,7 +7,7 @@ import gevent
 import httpx
 from gevent.pool import Group
 
-from soak.load.attempt import PAUSE_AFTER_FAILURE_S
+from soak.load.backoff import PAUSE_AFTER_FAILURE_S
 from soak.load.messages import LoadLease
 from soak.load.sender import Sender
 

@@ -22,7 +22,8 @@ from soak.corpus.index import index
 from soak.corpus.names import locate
 from soak.corpus.shuffle import Shuffle
 from soak.errors import SoakError
-from soak.load.attempt import PAUSE_AFTER_FAILURE_S, attempt
+from soak.load.attempt import attempt
+from soak.load.backoff import PAUSE_AFTER_FAILURE_S
 from soak.model.apis import ApiChoice
 from soak.model.outcomes import JUDGED
 from soak.model.records import Request

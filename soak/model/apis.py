@@ -75,6 +75,7 @@ class Capabilities:
     engine_option: Literal["backend", "tier"] | None = None  # which chooses how it parses
     guards_server_url: bool = False  # it refuses the option `server_url` while it listens on every address
     retention_s: float | None = None  # for how long it keeps a task's files, by default
+    usage: str | None = None  # the route whose `current.jobs_created` counts its requests since it started
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Protocol:
 _MINERU = {
     2: Capabilities(health=(), refuses=("office",), engine_option="backend"),
     3: Capabilities(health=("/health",), engine_option="backend", guards_server_url=True, retention_s=86400),
-    4: Capabilities(health=("/v1/health",), engine_option="tier", retention_s=86400),
+    4: Capabilities(health=("/v1/health",), engine_option="tier", retention_s=86400, usage="/v1/usage"),
 }
 _TABLE = "soak.protocols.table:TableExchange"  # whose health route is the table's
 # `auto` takes the first that fits.

@@ -26,9 +26,12 @@ GROUPS: dict[str, tuple[Kind, ...]] = {
 _MAX_HELD = 20  # refusals; a few already show a breakdown
 
 
-def supported(kind: Kind, passed: Collection[Kind]) -> bool:
-    """A kind that no instance has passed, in a fleet whose cards work, says nothing of any one instance."""
-    return kind in passed or not any(map(outcomes.touches_card, passed))
+def supported(kind: Kind, passed: Collection[Kind], *, works: bool) -> bool:
+    """A kind that no instance has passed, in a fleet whose cards work, says nothing of any one instance.
+
+    That excuses only an instance that `works`: one that has passed something.
+    """
+    return kind in passed or not works or not any(map(outcomes.touches_card, passed))
 
 
 def shed(start: Any, last_pass: Any) -> Any:
@@ -227,7 +230,7 @@ class InstanceHealth:
             self._answered, self._hung_since = max(self._answered, request.start + took), None
         elif self._hung_since is None and self._answered <= request.start + took / 2:
             self._hung_since = max(request.start, self._answered)
-        if not supported(kind, self.fleet.kinds):
+        if not supported(kind, self.fleet.kinds, works=self._last_pass is not None):
             return
         groups = tuple(name for name, kinds in GROUPS.items() if kind in kinds)
         for name in self._failed_in:

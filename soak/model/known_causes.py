@@ -292,6 +292,11 @@ def retention_s(server: Server, default: float | None) -> float | None:
     return default
 
 
+def slow_with_use(servers: Sequence[Server]) -> bool:
+    """Whether any is known to do more work for a request the more it has served."""
+    return any(row.offer(servers) for row in CAUSES if "more_work" in row.symptoms)
+
+
 def collects_in_cycles(server: Server) -> bool:
     """Whether its CPU a request climbs for minutes and then falls back, though its retention is short.
 

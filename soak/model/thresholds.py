@@ -166,6 +166,7 @@ FIRST_LOOK_S, LOOK_GROWTH, MAX_LOOKS = 8.0, 1.2, 50  # so many looks, ever furth
 TEXT_TOLERANCE_POINTS = 1.0  # of the answers: so many more may stray from the baseline's text, where no rule says
 SHARED_FAILURE_PCT = 20.0  # of its requests, the most that a candidate may fail because the baseline does too
 UNEVEN_AGE_S = 3600.0  # a side that has been up so much longer has probably served other work
+UNEVEN_WORK = 100  # requests; so many more cost MinerU 4.0.12 about 2% on the smallest documents
 CORES_A_REQUEST = 4  # with fewer for each request in flight, sides on one host compete even on cards of their own
 
 # Capacity: soak.analysis.capacity

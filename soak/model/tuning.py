@@ -13,6 +13,7 @@ from soak.model.settings import Settings
 
 TODAY = 0  # its place in the grid
 TRIALS = "trials"  # the folder of a search's runs
+UPLOADS = "soak-uploads-{port}"  # the folder that soak gives a server that needs one, and deletes when that has ended
 
 Failure = Literal[
     "start",  # it exited before it was ready
@@ -93,7 +94,7 @@ def proposals(server: Server) -> Iterator[Variable]:
 def with_own_uploads(command: str) -> str:
     """MinerU 4 locks its upload folder, which is by default the current one, so each instance needs its own."""
     if "--upload-dir" not in command:
-        return _PROGRAM.sub(r"\g<0> --upload-dir uploads-{port}", command, count=1)
+        return _PROGRAM.sub(rf"\g<0> --upload-dir {UPLOADS}", command, count=1)
     return re.sub(rf"--upload-dir[= ]{_VALUE}", lambda flag: flag[0] + "-{port}" * ("{port}" not in flag[0]), command)
 
 

@@ -53,6 +53,18 @@ def detect(
         raise survey.silence() from None
 
 
+def requests_served(client: httpx.Client, target: Target, settings: Settings, timeout_s: float = 10.0) -> int | None:
+    """Since the server started, if it says."""
+    if not (route := target.capabilities.usage):
+        return None
+    try:
+        current = Survey(client, target.target, timeout_s, settings=settings).get(route).fields.get("current")
+    except SoakError:
+        return None
+    count = current.get("jobs_created") if isinstance(current, dict) else None
+    return count if type(count) is int and 0 <= count < 2**53 else None
+
+
 def check_options(target: Target, backend: str | None, options: Options) -> None:
     exchange_for(target.api).check_options(target, {**options, "backend": [backend]} if backend else options)
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from soak.i18n import Translatable, _, pgettext
 from soak.model.claims import Check, Claim, Status, Value
 from soak.model.findings import ClaimName
 from soak.report.labels import KIND_TITLES
-from soak.report.language import Words, percent
+from soak.report.language import Words
 
 CLAIMS: dict[ClaimName, Translatable] = {
     "load_arrived": _("The load arrived"),
@@ -38,11 +37,7 @@ class ClaimWording:
         """Its text or its remedy."""
         if message is None:
             return ""
-        fields = {name: self._field(name, value) for name, value in message.fields.items()}
-        return self.words(message, **fields | {"names": self.instances(check.targets)})
-
-    def _field(self, name: str, value: Any) -> object:
-        return self.words.duration(value) if name.endswith("_s") else percent(value) if name.endswith("_pct") else value
+        return self.words(message, **self.words.figures(message.fields) | {"names": self.instances(check.targets)})
 
     def evidence(self, checks: Iterable[Check]) -> str:
         words, checks = self.words, list(checks)

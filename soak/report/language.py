@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from soak import i18n
 from soak.errors import UsageError
@@ -54,6 +55,13 @@ class Words:
             else format_duration(round(max(seconds, 0), 3))
         )
         return self(text)
+
+    def figures(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of a message, with those whose names end in a unit written out in it."""
+        return {
+            name: self.duration(value) if name.endswith("_s") else percent(value) if name.endswith("_pct") else value
+            for name, value in values.items()
+        }
 
     @property
     def comma(self) -> str:

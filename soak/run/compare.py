@@ -1,21 +1,28 @@
 """Loading two sides with the same documents, until the gate's verdict on them is settled."""
 
+import functools
 import itertools
 import math
 import statistics
+import time
 from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from soak.commands import own_module
 from soak.i18n import _, joined
-from soak.model.records import Part, Placement, Record
-from soak.model.thresholds import CORES_A_REQUEST, FIRST_LOOK_S, LOOK_GROWTH, UNEVEN_AGE_S
+from soak.model.records import Part, Placement, Record, Target
+from soak.model.thresholds import CORES_A_REQUEST, FIRST_LOOK_S, LOOK_GROWTH, UNEVEN_AGE_S, UNEVEN_WORK
+from soak.protocols.client import make_client
+from soak.protocols.detect import in_background, requests_served
+from soak.report.gate.notes import NOTES
 from soak.run.child import Child
 from soak.run.judge_process import Look
 from soak.run.supervisor import Supervisor
 from soak.scenario.compare import SIDES, Compare
 from soak.text import format_duration, parse_cores
+
+_ASKING_S = 10.0
 
 
 def load_in_pairs(run: Supervisor, sides: Compare) -> None:
@@ -53,18 +60,16 @@ def _mode(run: Supervisor, sides: Compare) -> str:
     shared = shared_hardware(placed["baseline"], placed["candidate"], run.scenario.workers)
     mode = sides.mode if sides.mode != "auto" else "interleave" if shared else "duet"
     places = {side: sorted(set(map(_place, placed[side]))) for side in SIDES}
-    ages = uneven_ages(placed["baseline"], placed["candidate"], run.clock.now())
-    run.recorder.commit(pairing={"mode": mode, "uneven_ages": ages, **places})
-    if ages:
-        before, now = (format_duration(round(age)) for age in ages.values())
-        run.display.say(
-            _(
-                "Warning: the baseline has been up for {before} and the candidate for {now}. A server can slow and "
-                "grow with what it has served, which pairing cannot remove. Restart both, and compare again.",
-                before=before,
-                now=now,
-            )
-        )
+    uneven = {
+        "uneven_work": uneven_work(*_served(run, sides)),
+        "uneven_ages": uneven_ages(placed["baseline"], placed["candidate"], run.clock.now()),
+    }
+    run.recorder.commit(pairing={"mode": mode, **uneven, **places})
+    if work := uneven["uneven_work"]:
+        run.display.say(_("Warning: {warning}", warning=NOTES["uneven_work"].fill(**work)))
+    elif ages := uneven["uneven_ages"]:
+        durations = {name: format_duration(round(age)) for name, age in ages.items()}
+        run.display.say(_("Warning: {warning}", warning=NOTES["uneven_ages"].fill(**durations)))
     if mode == "interleave":
         run.display.say(
             _("The sides take turns, since they may compete for {shared}.", shared=shared)
@@ -119,6 +124,30 @@ def uneven_ages(baseline: Iterable[Placement], candidate: Iterable[Placement], n
         return None
     before, after = map(statistics.median, known)
     return {"baseline_s": before, "run_s": after} if abs(before - after) > UNEVEN_AGE_S else None
+
+
+def uneven_work(baseline: Sequence[int], candidate: Sequence[int]) -> dict[str, float] | None:
+    """How many requests each side's usual instance has served, if that is known and differs much."""
+    if not (baseline and candidate):
+        return None
+    before, after = statistics.median(baseline), statistics.median(candidate)
+    return {"baseline": before, "run": after} if abs(before - after) > UNEVEN_WORK else None
+
+
+def _served(run: Supervisor, sides: Compare) -> list[list[int]]:
+    """Of each side, the counts of those instances that give one in time."""
+    scenario, due = run.scenario, time.monotonic() + _ASKING_S
+
+    def ask(target: Target) -> int | None:
+        with make_client(scenario.api_key, scenario.ca_file) as client:
+            return requests_served(client, target, run.job.settings[target.target], _ASKING_S)
+
+    asked = {
+        each.target: in_background(functools.partial(ask, each)) for each in run.job.targets if each.capabilities.usage
+    }
+    run.wait(lambda: time.monotonic() > due or all(each.done() for each in asked.values()))
+    counts = {url: each.result() for url, each in asked.items() if each.done()}
+    return [[count for url in getattr(sides, side) if (count := counts.get(url)) is not None] for side in SIDES]
 
 
 def _place(placement: Placement) -> str:

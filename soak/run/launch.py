@@ -3,13 +3,11 @@
 import contextlib
 import itertools
 import os
-import secrets
 import socket
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import tomli_w
 
@@ -22,19 +20,18 @@ from soak.model.run_state import load_left_s, resumable
 from soak.phrases import labelled, listed
 from soak.protocols.detect import describe
 from soak.run import capacity, preflight
-from soak.run.lifecycle import carry_out, judge_and_report
+from soak.run.lifecycle import carry_out, first_meta, judge_and_report
 from soak.run.serving.command import fill
 from soak.run.serving.layout import place
 from soak.run.serving.servers import Servers, serving
 from soak.run.stopping import Stopping, forget_stops
 from soak.run.tune import search
-from soak.scenario.fields import placeholders
 from soak.scenario.model import Scenario
 from soak.scenario.reading import validate, with_secrets
 from soak.store import database
 from soak.store.folders import RESULTS
 from soak.store.schema import scenario_meta
-from soak.text import emit, format_duration
+from soak.text import emit, format_duration, host_and_port
 
 
 @contextlib.contextmanager
@@ -115,17 +112,7 @@ def _begin(
         emit(_("Warning: {warning}", warning=warning), sys.stderr)
 
     with database.create(folder) as store:
-        store.write(
-            [*targets, *corpus.documents],
-            id=secrets.token_hex(8),
-            created=time.time(),
-            state="starting",
-            **scenario_meta(scenario.model_dump(mode="json", exclude_none=True)),
-            corpus={"root": str(corpus.root), "skipped": corpus.skipped},
-            directory=str(Path.cwd()),
-            lang=os.environ.get(i18n.VARIABLE),
-            keyed=scenario.api_key is not None,
-        )
+        store.write([*targets, *corpus.documents], **first_meta(scenario, corpus))
         _copy_scenario(store)
         return carry_out(scenario, store, stopping, started)
 
@@ -234,9 +221,8 @@ def _commands(scenario: Scenario) -> Iterator[str]:
 
 
 def _listens(target: str) -> bool:
-    port = int(placeholders(target, 0, None)["port"])
     try:
-        socket.create_connection((urlsplit(target).hostname, port), timeout=3).close()
+        socket.create_connection(host_and_port(target), timeout=3).close()
     except OSError:
         return False
     return True

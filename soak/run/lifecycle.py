@@ -4,14 +4,19 @@ import contextlib
 import itertools
 import json
 import logging
+import os
+import secrets
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from soak import commands, private, watch
+from soak import commands, i18n, private, watch
 from soak.clock import Clock
 from soak.commands import own_module
+from soak.corpus.index import Corpus
 from soak.errors import Exit, SoakError
 from soak.i18n import _
 from soak.load.messages import Job
@@ -36,10 +41,25 @@ from soak.run.warmup import warm_up
 from soak.scenario.model import Scenario
 from soak.store import database
 from soak.store.database import Store, Writer
+from soak.store.schema import scenario_meta
 from soak.text import emit, format_duration, last_line, printable, redact
 
 _REPORT_S = 3600.0
 log = logging.getLogger(__name__)
+
+
+def first_meta(scenario: Scenario, corpus: Corpus, *, only_given: bool = False) -> dict[str, Any]:
+    """What a new store says of itself. With `only_given`, the scenario's defaults are left out."""
+    return {
+        "id": secrets.token_hex(8),
+        "created": time.time(),
+        "state": "starting",
+        **scenario_meta(scenario.model_dump(mode="json", exclude_none=True, exclude_unset=only_given)),
+        "corpus": {"root": str(corpus.root), "skipped": corpus.skipped},
+        "directory": str(Path.cwd()),
+        "lang": os.environ.get(i18n.VARIABLE),
+        "keyed": scenario.api_key is not None,
+    }
 
 
 def carry_out(scenario: Scenario, store: Writer, stopping: Stopping, servers: Servers | None) -> Exit:

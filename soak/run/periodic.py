@@ -17,7 +17,7 @@ from soak.run.supervisor import Supervisor
 from soak.store.database import DATABASE
 
 _MAX_S = 1800.0
-_CPU_S_A_PERIOD = 2.0  # a job waits one period for each so many seconds that it took: at ten minutes, 0.33% of a core
+_CPU_S_A_PERIOD = 1.5  # a job waits one period for each so many seconds that it took: at ten minutes, 0.25% of a core
 _CPU_S_A_BYTE = 1e-7  # of the store: a guess at the first analysis of a resumed run
 # Where the kernel groups processes by session, `nice` alone ranks one only among its own session's.
 _LOW_PRIORITY = 'echo 10 >/proc/self/autogroup; exec nice -n 10 "$@"'

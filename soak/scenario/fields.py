@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from soak.errors import UsageError
 from soak.i18n import _
 from soak.secrecy import MIN_CHARS, SECRET_NAME
-from soak.text import map_texts, parse_duration, redact
+from soak.text import host_and_port, map_texts, parse_duration, redact
 
 AUTO = "http://auto"  # how the target `auto`, every server found on this host, reads until it is replaced
 MAX_TARGETS = 4096
@@ -80,9 +80,8 @@ def _base_url(url: str) -> str:
 
 def placeholders(target: str, index: int, container: str | None) -> dict[str, str]:
     """The values that `commands.fill` puts into a user's command or path for one target."""
-    parts = urlsplit(target)
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    values = {"port": str(port), "host": parts.hostname or "", "index": str(index)}
+    host, port = host_and_port(target)
+    values = {"port": str(port), "host": host, "index": str(index)}
     return values | ({"container": container} if container else {})
 
 

@@ -29,7 +29,7 @@ from soak.sidecar.vendor import VendorEvidence
 
 LAST_READ_TIMEOUT = 30.0
 _PLACED = "placed:"  # cursors that carry placements to the next sidecar
-_SEARCH_EVERY = 1.0  # for new log files
+_SEARCH_EVERY = (1.0, 5.0)  # for new log files: half of the period, within these. Each is read from its start
 _RECORD_LOGS_EVERY = 4.0
 _VERSIONS_EVERY = 600.0
 _SETTLED_ROUNDS = 5  # of discovery, that are skipped after one that found nothing new
@@ -82,7 +82,7 @@ class Collector:
         self._publish()
         context.every(LOOK_EVERY, "connections", self._follow_connections)
         context.every(period, "metrics", self._exporters.sample)
-        context.every(_SEARCH_EVERY, "logs", self._search_logs)
+        context.every(min(max(period / 2, _SEARCH_EVERY[0]), _SEARCH_EVERY[1]), "logs", self._search_logs)
         context.every(min(period, _RECORD_LOGS_EVERY), "coverage of logs", self._logs.record)
         context.every(period, "processes", self._resources.sample_processes)
         context.every(period, "disks", self._resources.sample_disks)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import psutil
 
@@ -16,6 +17,7 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _BOOTED = psutil.boot_time()
+_PF_KTHREAD = 0x200000
 _PAGE_MB = os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
@@ -28,6 +30,7 @@ class Process:
     cpu_s: float  # with that of the children that it has waited for
     rss_mb: float
     reaped_s: float = 0.0  # their part of it
+    of_kernel: bool = False
 
     @property
     def started(self) -> int:
@@ -70,15 +73,23 @@ def process(pid: int) -> Process | None:
         return None
     cpu_s, reaped_s = (sum(map(int, fields[first:15])) / _TICKS for first in (11, 13))
     rss_mb = int(fields[21]) * _PAGE_MB
-    return Process(pid, head.partition("(")[2], int(fields[1]), int(fields[19]), cpu_s, rss_mb, reaped_s)
+    name, of_kernel = head.partition("(")[2], bool(int(fields[6]) & _PF_KTHREAD)
+    return Process(pid, name, int(fields[1]), int(fields[19]), cpu_s, rss_mb, reaped_s, of_kernel)
 
 
 class Table:
-    """Every process, at one moment."""
+    """Every process but the kernel's, at one moment."""
+
+    # A host with hundreds of cores has thousands of these. A pid that is used again has a folder with another inode.
+    _of_kernel: ClassVar[set[tuple[int, int]]] = set()
 
     def __init__(self) -> None:
-        found = (process(int(name)) for name in names("/proc") if name.isdigit())
-        self.processes = {each.pid: each for each in found if each}
+        with os.scandir("/proc") as entries:
+            listed = {(int(each.name), each.inode()): None for each in entries if each.name.isdigit()}
+        known = Table._of_kernel
+        found = {key: each for key in listed if key not in known and (each := process(key[0]))}
+        Table._of_kernel = (known & listed.keys()) | {key for key, each in found.items() if each.of_kernel}
+        self.processes = {each.pid: each for each in found.values() if not each.of_kernel}
         self._children = defaultdict(list)
         for each in self.processes.values():
             self._children[each.parent].append(each)

@@ -202,6 +202,28 @@ def test_a_slow_period_that_passes_is_not_a_failure_to_recover(later, recovered)
     assert study(history, Capacity()).closing.recovered is recovered
 
 
+def ageing(pct_a_step):
+    """A server that is so much slower at each step than at the one before."""
+    steps = itertools.count()
+    server = SimpleNamespace(past_slots="queue")
+    server.step = lambda workers, seconds: slowed((1 + pct_a_step / 100) ** next(steps)).step(workers, seconds)
+    return server
+
+
+@pytest.mark.parametrize(("pct_a_step", "planned"), [(0, True), (-3, True), (3, False), (8, False)])
+def test_a_service_that_goes_on_slowing_gets_no_plan(pct_a_step, planned):
+    server = ageing(pct_a_step)
+    history = stepped(server, later=[server, server])
+    found = study(history, Capacity(pages_per_day=1e8, predict=[3]))
+    stored, said = summarize(found), told(history, found)
+    assert [bool(stored[key]) for key in ("planned", "plan")] == [planned, planned]
+    assert ("plan on" in said, "slows as it serves" in said) == (planned, not planned)
+    if not planned:
+        assert stored["speed_left_pct"] == pytest.approx(100 / (1 + pct_a_step / 100) ** 11, rel=0.1)
+        assert (found.predictions[0].basis, "soak tune" in said) == ("unknown", True)
+        assert parts.ruling(found) != "pass"
+
+
 def test_the_plan_answers_first_with_a_range_that_drift_widens():
     wanted = Capacity(pages_per_day=1e8)
     steady, drifting = (stepped(Server(4), later=map(slowed, later)) for later in ((1, 1), (1.2, 0.9)))

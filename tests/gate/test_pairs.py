@@ -7,7 +7,7 @@ import pytest
 from soak.analysis.estimates import SequentialMean
 from soak.analysis.gate.pairs import Sides, judge_pairs
 from soak.model.records import Placement
-from soak.run.compare import shared_hardware, uneven_ages
+from soak.run.compare import shared_hardware, uneven_ages, uneven_work
 from soak.scenario.gate import Gate
 from tests.support.gate import rule
 from tests.support.pairs import BASELINE, CANDIDATE, compared, rounds
@@ -139,12 +139,25 @@ def test_sides_of_uneven_age_are_remarked_on():
     assert judged(history).remarks[0].values == {"baseline_s": 72 * 3600, "run_s": 1800}
 
 
+OLD_BASELINE = {"uneven_ages": {"baseline_s": 72 * 3600, "run_s": 60}}
+USED_BASELINE, USED_CANDIDATE = ({"uneven_work": uneven_work(*each)} for each in (([600], [3]), ([3], [600])))
+
+
 @pytest.mark.parametrize(
-    ("flags", "slower", "verdict"), [("", 1, "inconclusive"), ("", 1.3, "fail"), ("--retention-seconds 30", 1, "pass")]
+    ("uneven", "flags", "slower", "verdict"),
+    [
+        (OLD_BASELINE, "", 1, "inconclusive"),
+        (OLD_BASELINE, "", 1.3, "fail"),
+        (OLD_BASELINE, "--retention-seconds 30", 1, "pass"),
+        (USED_BASELINE, "", 1, "inconclusive"),
+        (USED_CANDIDATE, "", 1, "pass"),
+        (USED_CANDIDATE, "", 1.3, "inconclusive"),
+        ({"uneven_work": uneven_work([600], [550])}, "", 1, "pass"),
+    ],
 )
-def test_keeping_up_with_an_old_server_that_slows_with_use_is_no_pass(flags, slower, verdict):
+def test_beating_a_server_that_has_slowed_with_use_shows_nothing(uneven, flags, slower, verdict):
     targets = pd.DataFrame({"target": [BASELINE, CANDIDATE], "position": [0, 1], "version": "4.0.12"})
     launches = targets[["target"]].assign(command=f"mineru-api {flags}", environment="")
     history = compared(rounds(200, slower=slower), targets=targets, launches=launches)
-    history.meta["pairing"]["uneven_ages"] = {"baseline_s": 72 * 3600, "run_s": 60}
+    history.meta["pairing"] |= uneven
     assert rule(judged(history), "max_slowdown").verdict == verdict

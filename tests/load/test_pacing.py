@@ -9,6 +9,8 @@ import sys
 import pytest
 
 from soak.errors import Exit
+from soak.load.backoff import Backoff
+from soak.model.records import Request
 from soak.run.lifecycle import judge_and_report
 from soak.scenario.model import Scenario
 from tests.support.cli import soak
@@ -101,3 +103,26 @@ def test_a_plain_locustfile_can_import_the_user(tmp_path):
         assert ledger(sim)
     assert "ParseFailed('bad_output')" in result.stdout + result.stderr
     assert result.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("passes", "failure", "pause_s"),
+    [
+        ([("a", "1.pdf", 0)], ("a", "new.pdf", "server_error"), 0),
+        ([("a", "1.pdf", 0)], ("a", "new.docx", "rejected"), 0),
+        ([("a", "1.pdf", 0)], ("a", "1.pdf", "server_error"), 1),
+        ([("a", "1.pdf", 0)], ("a", "new.pdf", "overloaded"), 1),
+        ([("a", "1.pdf", 5)], ("a", "new.pdf", "server_error"), 1),
+        ([("b", "1.pdf", 0)], ("a", "new.pdf", "server_error"), 1),
+        ([("a", "1.docx", 0)], ("a", "new.pdf", "server_error"), 1),
+        ([], ("a", "new.pdf", "server_error"), 1),
+    ],
+)
+def test_only_a_file_that_a_working_server_cannot_read_costs_no_pause(passes, failure, pause_s):
+    backoff = Backoff()
+    for target, document, ago_s in passes:
+        passed = Request(id="", start=90 - ago_s, duration_s=10, target=target, document=document, outcome="ok")
+        assert backoff.after(passed) == 0
+    target, document, outcome = failure
+    failed = Request(id="", start=100, duration_s=0.1, target=target, document=document, outcome=outcome)
+    assert backoff.after(failed) == pause_s

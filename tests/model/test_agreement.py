@@ -13,7 +13,8 @@ from soak.analysis.gate.judge import judge
 from soak.analysis.gate.samples import Run
 from soak.clock import Clock
 from soak.live import LiveStats
-from soak.model.records import DeviceSample, HealthSample, Part, Placement, Probe, Span, Target
+from soak.model.instance_health import Fleet, InstanceHealth
+from soak.model.records import DeviceSample, HealthSample, Part, Placement, Probe, Request, Span, Target
 from soak.replay.case import first_fault
 from soak.report.language import Words
 from soak.report.summary import summarize, to_json
@@ -151,6 +152,15 @@ def test_refusals_beside_work_that_passes_are_no_fault(tmp_path):
     _, _, posted, _ = fed(requests_of(pd.concat([work, refused])), tmp_path)
     assert not [message for message in posted if message["event"] == "fault"]
     assert not {"failing", "hung"} & {each["status"] for each in summarize(read_context(tmp_path, Words()))["targets"]}
+
+
+def test_an_instance_that_passed_nothing_is_failing_live_whatever_kinds_its_peers_passed():
+    fleet = Fleet(kinds={"pdf"})
+    dead, working = InstanceHealth(fleet), InstanceHealth(fleet)
+    working.add(Request(id="", start=0, duration_s=1, target="", document="a.pdf", outcome="ok"))
+    for start, each in itertools.product(range(1, 20), (dead, working)):
+        each.add(Request(id="", start=start, duration_s=1, target="", document="a.png", outcome="server_error"))
+    assert (dead.state(20), working.state(20)) == ("failing", "ok")
 
 
 def test_recovery_tries_the_kind_of_document_that_fails(tmp_path):

@@ -5,11 +5,11 @@ import pytest
 import trustme
 
 from soak.errors import SoakError, UsageError
-from soak.model.apis import APIS, Protocol
+from soak.model.apis import APIS, Protocol, Settings
 from soak.model.records import Target
 from soak.protocols import Exchange
 from soak.protocols.client import make_client
-from soak.protocols.detect import check_options, detect
+from soak.protocols.detect import check_options, detect, requests_served
 from soak.protocols.survey import NoAnswer
 from tests.support.scripted import Scripted, hang, parsed, reply
 
@@ -174,3 +174,19 @@ def test_a_new_protocol_takes_a_class_and_a_row(server, paper, monkeypatch):
     assert found(server.url).api == "echo"
     assert server.send(paper, api="echo").outcome == "ok"
     assert server.seen[-1].body == paper.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("generation", "answer", "count"),
+    [
+        (4, reply(200, {"current": {"jobs_created": 731}}), 731),
+        (4, reply(200, {"current": {"jobs_created": "many"}}), None),
+        (4, reply(200, {"current": 7}), None),
+        (4, reply(404), None),
+        (3, reply(200, {"current": {"jobs_created": 731}}), None),
+    ],
+)
+def test_a_server_may_say_how_many_requests_it_has_served(generation, answer, count):
+    with Scripted() as server, make_client(None, None) as client:
+        target = Target(target=serving(server, {"/v1/usage": answer}), position=0, generation=generation)
+        assert requests_served(client, target, Settings()) == count

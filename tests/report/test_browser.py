@@ -293,6 +293,12 @@ def test_dragging_and_keys_zoom_every_chart_and_a_legend_hides_a_line(page):
     values = page.inner_text(".tip:visible")
     assert "card 2" in values
     assert "card 3" not in values
+    hiding = page.evaluate("location.hash")
+    back(page)
+    assert chart.locator("button", has_text="card 3").get_attribute("aria-pressed") == "true"
+    follow(page, hiding[1:])
+    drawn(page)
+    assert chart.locator("button", has_text="card 3").get_attribute("aria-pressed") == "false"
     chart.locator("button", has_text="card 3").click()
 
 

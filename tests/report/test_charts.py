@@ -137,3 +137,17 @@ def test_a_fleet_of_240_keeps_its_worst_instance_in_sight():
 
     table = tables.instances(run)
     assert (len(table.rows), table.omitted, table.rows[-1][0]) == (64, 176, "127.0.0.1:8233")
+
+
+def test_a_cards_fault_is_charted_as_the_share_of_its_bad_samples():
+    samples = [
+        {"time": time, "host": "n1", "card": card, "chip": 0, "health": "Alarm" if card and time > 1800 else "OK"}
+        for time in range(5, 3600, 10)
+        for card in (0, 1)
+    ]
+    charted = Timeline(subject(run=history(instances=2, devices=samples))).cards
+    (chart,) = [each for each in charted if each.id == "card_unwell"]
+    well, unwell = (list(line.values.dropna()) for line in chart.lines)
+    assert (set(well), unwell[0], unwell[-1]) == ({0}, 0, 100)
+    sound = Timeline(subject(run=history(instances=2, devices=samples[::2]))).cards
+    assert "card_unwell" not in [each.id for each in sound]

@@ -55,5 +55,5 @@ def test_refreshes_take_a_fixed_share_however_dear_they_get(tmp_path, monkeypatc
     for world.now in range(0, 48 * 3600, 10):
         job.observe([])
         assert world.cpu_s <= 0.006 * world.now
-    assert 0.003 < world.cpu_s / world.now < 0.004
-    assert world.refreshed[0] == pytest.approx(9000 if stored_mb else 600, abs=20)
+    assert 0.002 < world.cpu_s / world.now < 0.003
+    assert world.refreshed[0] == pytest.approx(12000 if stored_mb else 600, abs=20)

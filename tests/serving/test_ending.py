@@ -64,6 +64,19 @@ def test_nothing_is_left(site, bystander, ending, phase):
         assert not site.left()
 
 
+@pytest.mark.parametrize("ending", ["kill -9", "stop"])
+def test_nothing_is_left_of_a_search(site, bystander, ending):
+    with started("tune", "--serve", f"{BROOD} {{word}}", "--vary", "word=a,b", "--out", RUN) as process:
+        site.wait(PROCESSES)
+        until(lambda: load(RUN / "trials/01", "outcome = 'ok'"))
+        soak("stop", RUN) if ending == "stop" else actual(process).kill()
+        assert ended(process)[0] == (0 if ending == "stop" else -signal.SIGKILL)
+        if ending == "kill -9":
+            until(lambda: not site.left())
+        assert not site.left()
+    assert ("stopped" if ending == "stop" else "crashed") in soak("list", ".").stdout
+
+
 def test_nothing_is_left_after_an_error_which_is_in_the_servers_words(site):
     Path("die").touch()
     result = soak("run", "--serve", BROOD, "--out", RUN)

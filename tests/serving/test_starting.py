@@ -97,8 +97,8 @@ def test_servers_that_would_share_an_upload_folder_get_their_own(site):
     said = []
     with Servers(RUN, scenario(), said.append) as servers:
         assert servers.start(layout("sh api --port {port}", 3))
-    assert len(list(Path().glob("uploads-*"))) == sum("--upload-dir" in line for line in said) == 2
-    assert not site.left()
+        assert len(list(Path().glob("soak-uploads-*"))) == sum("--upload-dir" in line for line in said) == 2
+    assert not site.left() and not list(Path().glob("soak-uploads-*"))
 
 
 def test_one_that_never_gets_ready(site):

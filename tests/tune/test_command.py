@@ -141,7 +141,7 @@ def test_a_recorded_command_line_loses_its_port(command, template):
 
 def test_instances_that_lock_one_upload_folder_get_one_each():
     own = tuning.with_own_uploads("mineru-api --port {port}")
-    assert own == tuning.with_own_uploads(own) == "mineru-api --upload-dir uploads-{port} --port {port}"
+    assert own == tuning.with_own_uploads(own) == "mineru-api --upload-dir soak-uploads-{port} --port {port}"
 
 
 def test_a_cure_comes_with_the_search_that_would_prove_it():

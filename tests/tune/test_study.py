@@ -3,17 +3,19 @@
 import heapq
 import itertools
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from soak.analysis import heading
 from soak.analysis.capacity.throughput import StepRun, Timing
-from soak.analysis.tune import heading, knee
+from soak.analysis.tune import knee
 from soak.analysis.tune.study import Study, Trials
-from soak.history import History
+from soak.history import History, typed
+from soak.model.records import HostSample
 from soak.model.tuning import Entry
 from soak.report.language import Words
 from soak.report.tune.wording import Wording
@@ -146,6 +148,26 @@ def test_the_fastest_setting_that_is_sound_and_lasts_wins():
 def test_a_leader_that_has_had_little_load_does_not_win():
     study = Search(Server(), Server(0.1)).alone(0).alone(1, seconds=5).turns(1, rounds=6).study
     assert (study.confirmations[1].gain.is_real, study.verdict) == (True, "inconclusive")
+
+
+def test_what_is_expected_spans_a_trial_that_had_no_rests():
+    search = Search(Server(), Server(0.1)).screened()
+    search.servers[1].work_s = 0.07  # as a server is that clears its tables while it waits
+    study = search.turns(1).study
+    expected = study.expected(study.standings[1])
+    assert expected.low < 10 < 1 / 0.07 < expected.high
+    assert expected.value == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize(("others_pct", "ages"), [((10, 10), True), ((10, 50), False)])
+def test_other_work_that_grows_is_not_ageing(others_pct, ages):
+    search = Search(Server(), Server(0.05, ages=lambda served: 1 + max(served - 200, 0) / 300)).screened()
+    history = search.histories["01"]
+    times = history.processes["time"]
+    hosts = pd.DataFrame({"time": times, "host": "n1", "other_cpu_pct": np.interp(times, (10, 19), others_pct)})
+    busy = history.processes.assign(cpu_pct=100.0)
+    search.histories["01"] = replace(history, hosts=typed(hosts, HostSample), processes=busy)
+    assert bool(heading._by_time(search.study.standings[1].latest.run)) == ages
 
 
 def test_luck_in_the_search_is_no_gain():

@@ -8,7 +8,7 @@ from scipy import special
 from soak.analysis.capacity.steps import Mix, Step, serving
 from soak.history import History
 from soak.model.findings import Diagnosis
-from soak.model.thresholds import CARD_MEMORY_SHARE, MIN_MTBF_RESTARTS, SPARES_ENOUGH, SURVIVING_SHARE
+from soak.model.thresholds import CARD_MEMORY_SHARE, IDLE_CARD_PCT, MIN_MTBF_RESTARTS, SPARES_ENOUGH, SURVIVING_SHARE
 from soak.scenario.capacity import Capacity
 
 _DAY_S = 86400
@@ -113,7 +113,7 @@ def cards_of(history: History, step: Step) -> int:
     places = history.targets.loc[history.targets["target"].isin(step.targets), ["host", "card"]]
     if places["card"].notna().all():
         return len(places.drop_duplicates())
-    return len({(card.device.host, card.device.card) for card in step.cards if card.util_pct >= 5})
+    return len({(card.device.host, card.device.card) for card in step.cards if card.util_pct >= IDLE_CARD_PCT})
 
 
 def fit(history: History) -> Fit | None:

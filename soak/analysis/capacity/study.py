@@ -4,16 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 import numpy as np
+import pandas as pd
 
+from soak.analysis import heading
 from soak.analysis.capacity import plan
 from soak.analysis.capacity.limits import Limit, limits
 from soak.analysis.capacity.scatter import Scatter
 from soak.analysis.capacity.search import Curve
 from soak.analysis.capacity.steps import UNKNOWN, Mix, Step, step_of, trial_of
-from soak.analysis.capacity.throughput import StepRun, costs_of
+from soak.analysis.capacity.throughput import StepRun, costs_of, measure
 from soak.analysis.claims import refuted_during
 from soak.analysis.gate.neighbours import Neighbours
 from soak.analysis.gate.samples import Run
@@ -73,6 +75,7 @@ class Study:
     curve: Curve
     closing: Closing | None  # None until every load has been tried
     finished: bool
+    speed_left: float | None  # of a service that goes on slowing: the share of its first round's speed in its last
     most: Step | None  # the most load that stayed within the targets
     planned: Step | None  # the load to run each instance at
     cards: int  # that served it; 0 where they are not known
@@ -152,7 +155,8 @@ def study(
         shares = [rate / earliest for earliest, *later in rates for rate in later if earliest]
         closing = Closing(last, step_of(history, {first: trials[first]}, mix, Scatter()), max(shares, default=0))
     good = [step for step in steps if step.verdict(wanted) != "missed"]
-    planned = _planned(good, curve.knee)
+    left = speed_left(list(trials.values()), heading.by_neighbours(history))
+    planned = None if left else _planned(good, curve.knee)
     return Study(
         wanted=wanted,
         mix=mix,
@@ -161,16 +165,40 @@ def study(
         curve=curve,
         closing=closing,
         finished=closing is not None and history.meta.get("state", "done") == "done",
+        speed_left=left,
         most=good[-1] if good else None,
         planned=planned,
         cards=plan.cards_of(history, planned) if planned else 0,
         neighbours=neighbours,
         limits=list(limits(history, steps, curve)) if mix.costs else [],
-        predictions=[predict(steps, curve, workers) for workers in wanted.predict or () if steps],
+        predictions=[
+            Prediction(workers, "unknown") if left else predict(steps, curve, workers)
+            for workers in wanted.predict or ()
+            if steps
+        ],
         sizing=plan.size(history, planned, mix, wanted, upkeep) if planned else None,
         fit=plan.fit(history),
         upkeep=upkeep,
     )
+
+
+def speed_left(trials: Sequence[StepRun], by_neighbours: float = 0) -> float | None:
+    """Where the visits show a slowing that goes on. No range can hold a later run then, so there is no plan.
+
+    `trials` are in the order in which they were run, and `by_neighbours` is the rise that other work can explain.
+    """
+    costs = costs_of(trials)
+    visits = pd.DataFrame([vars(measure(each, costs)) for each in trials], columns=["workers", "rate"], dtype=float)
+    rates = visits.groupby("workers")["rate"]
+    visits = visits[(rates.transform("size") > 1) & (rates.transform("min") > 0)]
+    if visits.empty:
+        return None
+    # Each load's own speed is fitted beside a straight line, or it would take up the slowing within a round.
+    loads, logs = pd.get_dummies(visits["workers"], dtype=float).to_numpy(), np.log(visits["rate"].to_numpy())
+    usual = loads @ np.linalg.lstsq(np.column_stack([loads, visits.index]), logs, rcond=None)[0][:-1]
+    ageing = heading.fit(np.exp(usual - logs), sum(each.end - each.start for each in trials), by_neighbours)
+    rates = visits.groupby("workers")["rate"]
+    return geometric_mean(rates.last() / rates.first()) if ageing and ageing.rise else None
 
 
 def _refuted(run: Run, trial: StepRun, wanted: Capacity) -> tuple[ClaimName, ...]:

@@ -67,7 +67,7 @@ def _is_breakdown(traffic: Traffic, cause: _Cause) -> bool:
     So are instances that passed nothing at all.
     """
     failures = traffic[cause.failures]
-    if not traffic.ok[np.isin(traffic.target, np.unique(failures.target))].any():
+    if not traffic.works[cause.failures].any():
         return True
     if cause.in_common.feature != "type":
         return False

@@ -83,8 +83,9 @@ def detect(case: Case) -> Iterator[Finding | Remark]:
     judged = [(g, g.trend) for g in watched if (settled or g.resource not in _SHARED) and g.trend]
     found: dict[Resource, list[tuple[Gauge, growth.Trend]]] = {}
     flat, rising = [], []
+    retention_s = _retention_s(history) if any(gauge.path and trend.leaks for gauge, trend in judged) else 0
     for gauge, trend in judged:
-        if _matters(history, gauge, trend):
+        if _matters(history, gauge, trend, retention_s):
             found.setdefault(gauge.resource, []).append((gauge, trend))
         elif settled and gauge.resource not in _SHARED and gauge.ends_rising:
             rising.append(gauge.resource)
@@ -99,14 +100,18 @@ def detect(case: Case) -> Iterator[Finding | Remark]:
     yield from _causes({resource: _finding(history, each) for resource, each in found.items()})
 
 
-def _matters(history: History, gauge: Gauge, trend: growth.Trend) -> bool:
+def _retention_s(history: History) -> float:
+    """The longest for which any instance keeps a task's files."""
+    pairs = zip(causes.servers(history), history.capabilities, strict=False)  # the parts come last
+    return max((known_causes.retention_s(server, can.retention_s) or 0 for server, can in pairs), default=0)
+
+
+def _matters(history: History, gauge: Gauge, trend: growth.Trend, retention_s: float) -> bool:
     if not trend.leaks:
         return bool(trend.jump) and gauge.resource not in _SHARED
     if gauge.path:
         horizon_s = limits.DISK_RUNS * history.length_s
         # A disk levels off once its server begins to delete old tasks, unless it is seen to grow on.
-        pairs = zip(causes.servers(history), history.capabilities, strict=False)  # the parts come last
-        retention_s = max((known_causes.retention_s(server, can.retention_s) or 0 for server, can in pairs), default=0)
         if history.length_s < retention_s / limits.FULL_BY < math.inf:
             horizon_s = min(horizon_s, max(retention_s - history.length_s, 0))
         return gauge.left_s(trend.rate) <= horizon_s

@@ -129,6 +129,7 @@ def judge_pairs(sides: Sides, gate: Gate, swapped: dict[str, Sides], *, brief: b
         return Measured(shown(value), bounds)
 
     speed = Measured.missing(Reason("not_comparable")) if unlike else change("time", changes.rise_pct, "no_pairs")
+    speed_rule = _unless_aged(sides, replace(judge.comparison(gate, "max_slowdown", "", speed), asked=True))
     failures = change("failed", _points, "no_requests")
     length = text_quantity([one for each in both for one in (each.candidate, each.baseline)])
     text = change(length, lambda logs: -changes.rise_pct(logs), "no_text")
@@ -139,7 +140,7 @@ def judge_pairs(sides: Sides, gate: Gate, swapped: dict[str, Sides], *, brief: b
         tolerance = replace(tolerance, success_pct=_success_needed(sides.baseline))
     claims = assess(run, tolerance)
     rules = [
-        replace(judge.comparison(gate, "max_slowdown", "", speed), asked=True),
+        speed_rule,
         judge.comparison(gate, "max_failure_rise", "_by_requests", failures),
         judge.comparison(gate, "max_output_loss", "", text),
         *judge.memory_rules(runs, gate, uncertainty),
@@ -155,9 +156,6 @@ def judge_pairs(sides: Sides, gate: Gate, swapped: dict[str, Sides], *, brief: b
     )
     settled = bool(unlike) or _settled(sides, judgement, alone=not swapped)
     judgement = replace(judgement, pairing=_summary(sides), settled=settled)
-    if judgement.rules[0].verdict == "pass" and (aged := _aged_baseline(sides)):
-        unearned = replace(judgement.rules[0], measured=Measured.missing(aged, speed.value))
-        judgement = replace(judgement, rules=(unearned, *judgement.rules[1:]))
     if brief:
         return judgement
     return replace(
@@ -167,18 +165,22 @@ def judge_pairs(sides: Sides, gate: Gate, swapped: dict[str, Sides], *, brief: b
     )
 
 
-def _aged_baseline(sides: Sides) -> Reason | None:
-    """Keeping up with a much older server shows nothing, if that one is known to slow with use."""
-    history = sides.baseline.history
-    ages = history.meta.get("pairing", {}).get("uneven_ages")
-    if ages and ages["baseline_s"] > ages["run_s"] and _slows_with_use(history):
-        return Reason("uneven_ages", ages)
-    return None
+def _unless_aged(sides: Sides, speed: Rule) -> Rule:
+    """A side that has served much more, and is known to slow with use, loses nothing by being the slower."""
+    for reason in _uneven(sides):
+        before, now = reason.values.values()
+        older, unearned = (sides.baseline, "pass") if before > now else (sides.candidate, "fail")
+        if speed.verdict == unearned and known_causes.slow_with_use(causes.servers(older.history)):
+            return replace(speed, measured=Measured.missing(reason, speed.measured.value))
+    return speed
 
 
-def _slows_with_use(history: History) -> bool:
-    shown = known_causes.warnings(causes.servers(history))
-    return any("more_work" in known_causes.named(each.cause).symptoms for each in shown)
+def _uneven(sides: Sides) -> Iterator[Reason]:
+    """Each has the baseline's figure and then the candidate's."""
+    pairing = sides.candidate.history.meta.get("pairing", {})
+    for kind, names in (("uneven_work", ("baseline", "run")), ("uneven_ages", ("baseline_s", "run_s"))):
+        if values := pairing.get(kind):
+            yield Reason(kind, {name: values[name] for name in names})
 
 
 def _success_needed(baseline: Run) -> float:
@@ -223,8 +225,7 @@ def _remarks(sides: Sides, combined: list[str]) -> Iterator[Reason]:
         yield Reason("combined", names=tuple(combined))
     elif sides.placed_apart:
         yield Reason("placed_apart", names=tuple("; ".join(sides.pairing[side]) for side in SIDES))
-    if ages := sides.candidate.history.meta.get("pairing", {}).get("uneven_ages"):
-        yield Reason("uneven_ages", ages)
+    yield from _uneven(sides)
     counts = {"run": len(sides.candidate.history.targets), "baseline": len(sides.baseline.history.targets)}
     if counts["run"] != counts["baseline"]:
         yield Reason("uneven_sides", dict(counts))

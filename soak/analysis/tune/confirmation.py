@@ -7,11 +7,11 @@ from statistics import fmean
 
 import numpy as np
 
+from soak.analysis import heading
 from soak.analysis.capacity.steps import trial_of
 from soak.analysis.capacity.throughput import StepRun, costs_of, measure
 from soak.analysis.estimates import Variance, long_run_variance
 from soak.analysis.measures import Floats
-from soak.analysis.tune import heading
 from soak.analysis.tune.trial import Terms, Trial
 from soak.history import History
 from soak.model import thresholds

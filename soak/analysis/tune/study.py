@@ -247,8 +247,10 @@ class Study:
 
     def expected(self, standing: Standing) -> Estimate:
         """Its pages a second in a later run as long as the horizon."""
-        trial = self.final(standing)
-        return Estimate(trial.speed.value, trial.lasting.low, trial.speed.high)
+        # Both can flatter it: luck picked its trial, and in turns it rested half of the time.
+        trials = (standing.latest, self.final(standing))
+        speeds, lows = [each.speed for each in trials], [each.lasting.low for each in trials]
+        return Estimate(min(each.value for each in speeds), min(lows), max(each.high for each in speeds))
 
 
 def _promise(standing: Standing) -> float:

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from soak.analysis import heading
 from soak.analysis.capacity.scatter import Scatter
 from soak.analysis.capacity.steps import Mix, Step, step_of, trial_of
 from soak.analysis.capacity.throughput import StepRun, costs_of, measure
@@ -17,7 +18,7 @@ from soak.analysis.gate import changes, texts
 from soak.analysis.gate.neighbours import Neighbours
 from soak.analysis.gate.results import Uncertainty
 from soak.analysis.gate.samples import Run
-from soak.analysis.tune import heading, knee
+from soak.analysis.tune import knee
 from soak.history import FRAMES, TIMES, History
 from soak.model import thresholds
 from soak.model.claims import Check, Claim, Verdict, decide

@@ -74,7 +74,7 @@ def sentences(study: Study, words: Words, names: Names) -> Iterator[str]:
 
 def tune_command(study: Study, history: History) -> str | None:
     """None until the service has shown a limit of its own: before that, more load is the next step."""
-    if not study.planned or study.limited_by in ("soak", "nothing", "unsound"):
+    if not (study.planned or study.speed_left) or study.limited_by in ("soak", "nothing", "unsound"):
         return None
     slo_p95, serve = study.wanted.slo_p95, offer.serve_command(history, history.targets["target"])
     flags = ["--slo-p95", format_duration(slo_p95).replace(" ", "")] if slo_p95 else []

@@ -41,11 +41,11 @@ def plan_table(study: Study, words: Words) -> Table | None:
 def plan_notes(study: Study, words: Words) -> Iterator[str]:
     """Why a part of the plan is missing, and how far the rest can be trusted."""
     wanted, sizing, upkeep = study.wanted, study.sizing, study.upkeep
-    if not wanted.pages_per_day:
+    if not (wanted.pages_per_day or study.speed_left):
         yield words("For the instances and cards that a demand needs: “soak plan RUN --pages-per-day N”.")
     if wanted.pages_per_day and (not study.most):
         yield words("No step met the targets, so there is nothing to size the demand by. Try others with “soak plan”.")
-    if wanted.pages_per_day and study.most and (not sizing):
+    if wanted.pages_per_day and study.planned and (not sizing):
         yield words("The documents' pages are not known, so a demand in pages cannot be sized.")
     if study.planned and study.planned.verdict(wanted) == "unproven":
         yield words(

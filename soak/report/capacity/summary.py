@@ -31,6 +31,7 @@ def summarize(study: Study, check: str | None = None) -> dict[str, Any]:
         "predictions": [vars(each) | _with_intervals(_rates(study, each.docs_per_s)) for each in study.predictions],
         "scatter_pct": 100 * curve.scatter.total if any(len(step.visits) > 1 for step in study.steps) else None,
         "other_cpu_pct": study.neighbours.cpu_pct,
+        "speed_left_pct": study.speed_left and 100 * study.speed_left,
         "planned": planned
         and {
             "workers": planned.workers,

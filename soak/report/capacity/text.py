@@ -70,6 +70,14 @@ def _from_sound_steps(study: Study, words: Words) -> list[str]:
         return [words("No step has been completed, so nothing is known of the capacity.")]
     if not study.mix.costs:
         return [words("No request passed at any step, so nothing is known of the capacity.")]
+    if study.speed_left:
+        slowing = words(
+            "The service slows as it serves, so no plan would hold: in the last round the same loads gave {share} of "
+            "their first throughput, and it was still falling. Find the cause with `soak run`, cure it, and measure "
+            "again.",
+            share=f"{study.speed_left:.0%}",
+        )
+        return [slowing]
     if study.planned is None:
         return [_targets(study, words), *_knee(study, words), *_closing(study, words)]
     answer = list(_answer(study, study.planned, words))

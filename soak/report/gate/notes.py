@@ -108,6 +108,10 @@ NOTES = {
         "The baseline had been up for {baseline_s} and the candidate for {run_s}. A server can slow and grow with "
         "what it has served, which pairing cannot remove. Restart both, and compare again."
     ),
+    "uneven_work": _(
+        "The baseline had already served {baseline:,.0f} requests, and the candidate {run:,.0f}. A server can slow and "
+        "grow with what it has served, which pairing cannot remove. Restart both, and compare again."
+    ),
     "uneven_sides": _("The same load was spread over {run} instances of the candidate and {baseline} of the baseline."),
     "baseline_broke": _("The baseline broke: {names}. Only documents that passed on both sides are timed."),
     "host_shared": _(

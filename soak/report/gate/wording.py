@@ -279,7 +279,7 @@ class GateWording:
     def note(self, note: Reason) -> str:
         if note.kind == "soak_limited":
             return self.words.paragraph(soak_limit(self.words, self.judgement.ledger))
-        values = {key: self.words.duration(v) if key.endswith("_s") else v for key, v in note.values.items()}
+        values = self.words.figures(note.values)
         names = [self.words(KIND_TITLES[kind]) for kind in note.findings] or [tail(name, 100) for name in note.names]
         values |= dict(zip(("first", "second"), names, strict=False))
         return self.words(NOTES[note.kind], names=self.words.series(names, 10), **values)

@@ -1,5 +1,5 @@
-// The address holds the view: each axis's zoom, the instance (i), the time zone (z) and the place on the page (at).
-// So Back undoes a step, and a link shows what its sender saw.
+// The address holds the view: each axis's zoom, the instance (i), the time zone (z), the hidden lines (h) and the place
+// on the page (at). So Back undoes a step, and a link shows what its sender saw.
 "use strict";
 
 function keepViewInAddress() {
@@ -14,12 +14,13 @@ function keepViewInAddress() {
       .filter(([axis, [low, high]]) => low < high && isFinite(high - low) && (axis !== "t" || controls)));
     if (ranges.t) ranges.t = wholeSeconds(...ranges.t, +controls.dataset.length);
     const offset = +(offered("zone", given.get("z")) ?? usualZone);
-    return { ranges, instance: offered("instance", given.get("i")) ?? "", offset, place: given.get("at") ?? "" };
+    return { ranges, instance: offered("instance", given.get("i")) ?? "", offset, hidden: given.getAll("h"), place: given.get("at") ?? "" };
   }
 
   function hashOf(at) {
-    const fields = { ...view.ranges, i: view.instance, z: `${view.offset}` === usualZone ? "" : `${view.offset}`, at };
-    const text = `${new URLSearchParams(Object.entries(fields).filter(([, value]) => value))}`.replaceAll("%2C", ",");
+    const fields = { ...view.ranges, i: view.instance, z: `${view.offset}` === usualZone ? "" : `${view.offset}` };
+    const pairs = [...Object.entries(fields), ...view.hidden.map((key) => ["h", key]), ["at", at]];
+    const text = `${new URLSearchParams(pairs.filter(([, value]) => value))}`.replaceAll("%2C", ",");
     return text.startsWith("at=") ? `#${at}` : text && `#${text}`;
   }
 
@@ -41,7 +42,7 @@ function keepViewInAddress() {
   }
   function read() {
     const given = parse(location.hash);
-    show({ ranges: {}, instance: "", offset: +usualZone, ...given });
+    show({ ranges: {}, instance: "", offset: +usualZone, hidden: [], ...given });
     if (!history.state) go(given.place);
     history.replaceState({}, "");
   }

@@ -23,7 +23,8 @@ async function unpack(holder) {
 }
 
 // What the reader has chosen. `ranges` holds the zoom of each axis; `offset` is the time zone's, in seconds.
-const view = { ranges: {}, instance: "", offset: 0, listeners: [] };
+// `hidden` names the lines that are switched off, each after its chart's title.
+const view = { ranges: {}, instance: "", offset: 0, hidden: [], listeners: [] };
 const charts = [];
 
 function change(choices) {
@@ -76,7 +77,6 @@ const WIDE = 12;  // pixels of a window, past which a slope to the next would be
 class Chart {
   constructor(box) {
     this.box = box;
-    this.hidden = new Set();
     this.area = one(".area", box);
     this.tip = element("div", { className: "tip", role: "status", hidden: true });
     this.brush = element("div", { className: "brush", hidden: true });
@@ -124,6 +124,15 @@ class Chart {
     this.box.dataset.drawn = "";
   }
 
+  key(entry) {
+    return `${one("h3", this.box).textContent}: ${entry}`;
+  }
+
+  toggle(entry) {
+    const key = this.key(entry);
+    change({ hidden: view.hidden.includes(key) ? view.hidden.filter((each) => each !== key) : [...view.hidden, key] });
+  }
+
   refresh() {
     if (this.visible) this.plot ? this.draw() : (this.opening ??= this.open().catch(fallBack));
   }
@@ -151,7 +160,7 @@ class Chart {
     const marks = { quad: [], patches: [], multi_line: [], scatter: [] };
     const stroke = (xs, ys, colour, width, dash = [], alpha = 1) =>
       marks.multi_line.push([xs, ys, colour, width, alpha, dash.map((length) => Math.round(2 * length))]);
-    this.shown = lines.filter((line) => !this.hidden.has(line.entry));
+    this.shown = lines.filter((line) => !view.hidden.includes(this.key(line.entry)));
     this.notes.replaceChildren();
     const [bottom, top] = (this.yRange = this.shades.length ? this.drawStrips(marks) : this.drawLines(marks, stroke));
     for (const [start, end] of this.gaps) marks.quad.push([start, end, top, bottom, themed("gap")]);
@@ -256,8 +265,7 @@ class Chart {
     legend.replaceChildren(
       ...this.shades.map(([, label], n) => element("span", {}, swatch(themed(`shade-${n}`), "shade"), label)),
       ...entries.map(({ entry, name, style, mark }) => element("button", {
-        name: entry, ariaPressed: !this.hidden.has(entry),
-        onclick: () => (this.hidden.delete(entry) || this.hidden.add(entry), leave(), this.draw()),
+        name: entry, ariaPressed: !view.hidden.includes(this.key(entry)), onclick: () => this.toggle(entry),
       }, swatch(this.colour(style), mark === "dots" ? "dot" : `dash-${(style ?? 0) % 4}`), style === null ? others : name)),
       ...this.limits.map(({ label, due }) => element("span", {}, swatch(themed("ink"), "dash-3"), label, due && ` ${clock(this.axis.origin + due).slice(0, 16)}`)),
     );

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from soak import commands, secrecy
 from soak.errors import SoakError
 from soak.faults import signs
 from soak.i18n import _
+from soak.model.tuning import UPLOADS
 from soak.run.child import Child
 from soak.run.serving import containers, guardian
 from soak.run.serving.command import HOST
@@ -90,7 +92,7 @@ class Server:
         command, port = os.fsdecode(self._charge.raw_command), self.served.port
         if "--upload-dir" in command or not (failure := self.failure()) or _FOLDER_TAKEN not in failure.words:
             return None
-        flag = f"--upload-dir uploads-{port}"
+        flag = f"--upload-dir {UPLOADS.format(port=port)}"
         command, found = re.subn(rf"--port[= ]+['\"]?{port}\b", rf"{flag} \g<0>", command)
         if not found:
             return None
@@ -99,6 +101,12 @@ class Server:
         self.start()
         self._got_folder = True
         return flag
+
+    def delete_uploads(self) -> None:
+        """Only from a folder that soak chose. It holds copies of the documents."""
+        folder = UPLOADS.format(port=self.served.port)
+        if f"--upload-dir {folder} " in os.fsdecode(self._charge.raw_command):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def owning(self, command: str) -> str:
         """Another command, such that what it leaves running is ended with this server."""

@@ -178,6 +178,7 @@ class Servers:
             server.stop()
         for server in self.each.values():
             server.close()
+            server.delete_uploads()
             ports.release(server.served.port)
             while server.left:
                 text = _("Warning: soak could not end all of {target}. `{command}` shows what is left.")

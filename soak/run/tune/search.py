@@ -4,8 +4,6 @@ import contextlib
 import gc
 import itertools
 import math
-import os
-import secrets
 import shlex
 import signal
 import statistics
@@ -18,7 +16,6 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from soak import i18n
 from soak.corpus.index import Corpus
 from soak.errors import Exit, SoakError, UsageError
 from soak.i18n import _
@@ -26,7 +23,7 @@ from soak.model import thresholds, tuning
 from soak.model.settings import Settings
 from soak.model.tuning import TODAY, Entry
 from soak.run import preflight
-from soak.run.lifecycle import logging_to
+from soak.run.lifecycle import first_meta, logging_to
 from soak.run.progress import Display
 from soak.run.serving import command
 from soak.run.serving.containers import GRACE_S
@@ -65,19 +62,12 @@ def start(scenario: Scenario, tune: Tune, folder: Path) -> Exit:
         emit(_("Warning: {warning}", warning=warning))
     with database.create(folder) as store:
         store.write(
-            id=secrets.token_hex(8),
-            created=time.time(),
-            directory=str(Path.cwd()),
-            lang=os.environ.get(i18n.VARIABLE),
-            keyed=scenario.api_key is not None,
-            **scenario_meta(scenario.model_dump(mode="json", exclude_none=True, exclude_unset=True)),
+            **first_meta(scenario, corpus, only_given=True),
             tune=tune.model_dump(mode="json", exclude_none=True),
             horizon_s=max(thresholds.TUNE_HORIZON_S, scenario.duration / 2),
-            corpus={"root": str(corpus.root)},
             life_s=min(thresholds.TUNE_LIFE * scenario.duration, thresholds.TUNE_HORIZON_S),
             trials=[],
             used_s=0.0,
-            state="starting",
         )
         return carry_out(scenario, store, corpus)
 

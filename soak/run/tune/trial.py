@@ -2,7 +2,6 @@
 
 import math
 import re
-import secrets
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ from soak.faults import signs
 from soak.model.tuning import Failure
 from soak.quoting import without_quotes
 from soak.run import child, preflight
-from soak.run.lifecycle import job_for
+from soak.run.lifecycle import first_meta, job_for
 from soak.run.progress import Display
 from soak.run.serving.layout import Served
 from soak.run.serving.server import ServerFailed
@@ -28,7 +27,6 @@ from soak.run.supervisor import Supervisor
 from soak.run.warmup import warm_up
 from soak.scenario.model import Scenario
 from soak.store import database
-from soak.store.schema import scenario_meta
 
 _SAMPLES, _QUICKEST_SAMPLES_S = 40, 0.5  # of a trial, so that CPU a request can show a trend
 _MEANWHILE_S = 4.0
@@ -135,14 +133,7 @@ def _run(order: Order, scenario: Scenario, corpus: Corpus, limits: _Limits, disp
     targets = preflight.check_targets(scenario)
     corpus, __ = preflight.fit(scenario, corpus, targets)
     with database.create(order.folder) as store:
-        store.write(
-            [*targets, *corpus.documents],
-            id=secrets.token_hex(8),
-            created=time.time(),
-            state="starting",
-            **scenario_meta(scenario.model_dump(mode="json", exclude_none=True)),
-            corpus={"root": str(corpus.root), "skipped": corpus.skipped},
-        )
+        store.write([*targets, *corpus.documents], **first_meta(scenario, corpus))
         run, facts = Supervisor(scenario, store, job_for(scenario, store), limits, display), None
         try:
             if run.wait(lambda: run.loader.status and run.sidecars.ready) and scenario.warmup:

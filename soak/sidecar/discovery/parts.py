@@ -14,6 +14,7 @@ from soak.sidecar.discovery.proxies import Backend, Proxies
 from soak.sidecar.messages import Spec, Watched
 from soak.sidecar.processes.health import Health, Roster
 from soak.sidecar.procfs import Table
+from soak.text import host_and_port
 
 MAX_PARTS = 512
 CARDS = "cards of "  # cursors that carry a part's cards to the next sidecar
@@ -86,7 +87,7 @@ class Parts:
         """Nothing is sent to an address that only a server's answer gave."""
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
-            host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+            host, port = host_and_port(url)
         except ValueError:
             return
         path = parts.path.rstrip("/").removesuffix("/v1")

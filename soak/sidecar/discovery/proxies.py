@@ -1,6 +1,7 @@
 """The servers behind a local proxy or wrapper: nginx's from its configuration, any other's from its connections."""
 
 import functools
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -17,8 +18,9 @@ from soak.sidecar.procfs import Address, Process, Table
 _WEB_SERVERS = re.compile(r"python[\d.]*|java|node")
 _MAX_PEERS = 512
 LOOK_EVERY = 0.2  # at a server's connections, just after it was seen with a new peer
-_LOOK_AT_LEAST_EVERY = 5.0
-_LOOK_AT_MINERU_EVERY = 30.0  # it can only have a model server, and keeps its connections to that open
+# A look reads the kernel's whole table of sockets. MinerU needs no more than this even at first: it can only have a
+# model server, and keeps its connections to that open.
+_LOOK_AT_LEAST_EVERY = 30.0
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,13 @@ class Proxies:
     def __init__(self, discovery: Discovery, instances: list[Instance]) -> None:
         self._discovery, self._instances = discovery, instances
         self._connections: dict[str, _Connections] = {}
+        self._due = 0.0
 
     def look(self) -> bool:
         """Whether any server has a new peer. Connections are brief, so it looks often at first, and then backs off."""
-        now, news, table = time.monotonic(), False, functools.cache(Table)
+        if (now := time.monotonic()) < self._due:
+            return False
+        news, table = False, functools.cache(Table)
         outgoing: dict[str, dict[int, tuple[Address, int]]] = {"": {}}  # by network namespace; "" is another user's
         for front in list(self._instances):
             if not (process := front.process) or (front.route and front.route.servers) or front.said.kind == "model":
@@ -58,9 +63,8 @@ class Proxies:
             seen = self._connections.setdefault(front.target, _Connections())
             if now < seen.due:
                 continue
-            pause = min((now - seen.news) / 60, _LOOK_AT_LEAST_EVERY)
             role = servers.role(process.pid)
-            seen.due = now + (_LOOK_AT_MINERU_EVERY if role else pause)
+            seen.due = now + min(math.inf if role else (now - seen.news) / 60, _LOOK_AT_LEAST_EVERY)
             if role in ("router", "model"):
                 continue
             if (namespace := procfs.link(f"/proc/{process.pid}/ns/net")) not in outgoing:
@@ -72,6 +76,8 @@ class Proxies:
             peers = {peer: None for inode, peer in open_.items() if f"socket:[{inode}]" in held}
             if peers.keys() - seen.peers.keys() and len(seen.peers) < _MAX_PEERS:
                 seen.peers, seen.news, news = seen.peers | peers, now, True
+        # A server that discovery has just found is looked at within a second.
+        self._due = min([now + 1, *(each.due for each in self._connections.values() if each.due >= now)])
         return news
 
     def behind(self, front: Instance) -> tuple[list[Backend], bool]:

@@ -9,13 +9,13 @@ import socket
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal
-from urllib.parse import urlsplit
 
 from soak.model.apis import PRESETS
 from soak.sidecar import procfs
 from soak.sidecar.discovery import docker, nginx
 from soak.sidecar.discovery.docker import Container
 from soak.sidecar.procfs import Listener, Process, Table
+from soak.text import host_and_port
 
 Role = Literal["api", "router", "model"]
 
@@ -186,8 +186,7 @@ def netloc(host: str, port: int) -> str:
 def _leads(url: str, client: Server, server: Server) -> bool:
     """Whether a URL, used from where `client` runs, ends at `server`."""
     try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        name, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+        name, port = host_and_port(url)
     except ValueError:
         return False
     bound, container = server.listener, server.container

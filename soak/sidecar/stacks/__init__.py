@@ -19,7 +19,7 @@ from soak.sidecar.stacks import pyspy
 from soak.sidecar.stacks.pyspy import Recording, Stack
 
 # Shares of a core. The start of a run gets more: it is all of a short run, and the past of a long one.
-EARLY_SHARE, EARLY_S, ROUTINE_SHARE, BURST_SHARE = 0.012, 600.0, 0.004, 0.001
+EARLY_SHARE, EARLY_S, ROUTINE_SHARE, BURST_SHARE = 0.012, 600.0, 0.0025, 0.001
 MIN_CHARGE_S = 0.02  # for a profile, however cheap: it is a row in the store, even of a server that cannot be read
 PEERS = 2  # that are sampled beside an instance in trouble
 MAX_CALLS = 150_000  # about 15 MB in the store; past that a stack is cut to its known part, except in a burst

@@ -16,6 +16,7 @@ from soak.analysis.estimates import Variance, long_run_variance
 from soak.analysis.gate.neighbours import Neighbours
 from soak.analysis.gate.samples import Run
 from soak.analysis.measures import Floats
+from soak.history import History
 from soak.model import thresholds
 from soak.model.findings import Estimate
 
@@ -130,8 +131,20 @@ def _course(run: Run) -> tuple[Floats, Floats]:
     return np.exp(blocks["log"].mean().to_numpy()), blocks["start"].min().to_numpy()
 
 
+def by_neighbours(history: History) -> float:
+    """The rise in time over the later part of the load that other work can explain, steady or growing."""
+    early, late = (Neighbours.of(history, *half) for half in _halves(history))
+    return 2 * (Neighbours.of(history).noise + max(late.explains(early)[0], 0))
+
+
+def _halves(history: History) -> tuple[cpu.Period, cpu.Period]:
+    """Of the later part of the load."""
+    start, middle = (1 - LATER) * history.length_s, (1 - LATER / 2) * history.length_s
+    return (start, middle), (middle, history.length_s)
+
+
 def _by_time(run: Run) -> Ageing | None:
-    return fit(_course(run)[0], run.history.load_s, 2 * Neighbours.of(run.history).noise)
+    return fit(_course(run)[0], run.history.load_s, by_neighbours(run.history))
 
 
 def _by_cpu(run: Run) -> Ageing | None:
@@ -140,9 +153,8 @@ def _by_cpu(run: Run) -> Ageing | None:
     if not usages or min(np.median(each.cpu_s * each.requests) for each in usages) < _BLOCK_CPU_S:
         return None
     count = min(len(each.cpu_s) for each in usages)
-    costs, length_s = np.mean([each.cpu_s[-count:] for each in usages], axis=0), history.length_s
-    halves = ((1 - LATER) * length_s, (1 - LATER / 2) * length_s), ((1 - LATER / 2) * length_s, length_s)
-    crowding, exposure = float(np.nan_to_num(cpu.Change.of(usages, halves).crowding)), Neighbours.of(history).exposure
+    costs, exposure = np.mean([each.cpu_s[-count:] for each in usages], axis=0), Neighbours.of(history).exposure
+    crowding = float(np.nan_to_num(cpu.Change.of(usages, _halves(history)).crowding))
     if not exposure > 0:
         return None
     found = fit(costs, history.load_s, crowding + thresholds.TUNE_AGEING * (1 / exposure - 1))
