@@ -17,6 +17,7 @@ from soak.model.apis import Capabilities, capabilities_of
 from soak.model.settings import Settings
 
 TIMES = ("time", "start", "end", "planned", "broken_since")
+_FEW_GROUPS = 64  # are picked out one by one, which takes a fraction of the memory of a sort
 _UNREAD = (r.Capture, r.Cursor, r.Wording)
 FRAMES: dict[str, type[r.Record]] = {name: kind for kind, name in r.TABLES.items() if kind not in _UNREAD}
 
@@ -66,7 +67,8 @@ class History:
 
     def load_of(self, *columns: str, where: "pd.Series[bool] | bool" = True) -> pd.DataFrame:
         """Only these columns and rows of `load`, since a copy of them all may take a gigabyte."""
-        return self.requests[list(columns)][(self.requests["phase"] == "load") & where]
+        rows = np.flatnonzero((self.requests["phase"] == "load") & where)
+        return columns_of(self.requests, rows, *columns)
 
     @property
     def length_s(self) -> float:
@@ -153,20 +155,50 @@ class History:
             for column in times:
                 frame[column] = frame[column] - origin
             if times and not frame[times[0]].is_monotonic_increasing:
-                frames[name] = frame.sort_values(times[0], kind="stable", ignore_index=True)
+                frames[name] = _sorted(frame, times[0])
         return cls(origin=origin, meta=meta or {}, exact=pd.DataFrame.copy, **frames)
 
 
+def _sorted(frame: pd.DataFrame, by: str) -> pd.DataFrame:
+    """It empties `frame` as it goes, so that only one column is ever held twice. A constant one stays as it is."""
+    order, columns = np.argsort(frame[by].to_numpy(), kind="stable"), {}
+    for name in list(frame):
+        column = frame.pop(name)
+        constant = column.dtype.kind == "f" and column.to_numpy().strides == (0,)
+        columns[name] = column if constant else pd.Series(column.array[order], copy=False)
+    return pd.DataFrame(columns, copy=False)
+
+
 def places_by(frame: pd.DataFrame, keys: list[str]) -> list[NDArray[np.int32]]:
-    """The places of each group's rows, so that a long run can be worked through a group at a time."""
-    group = frame.groupby(keys, observed=True, dropna=False).ngroup().to_numpy()
-    return np.split(np.argsort(group, kind="stable").astype(np.int32), np.cumsum(np.bincount(group))[:-1])
+    """The places of each group's rows, so that a long run can be worked through a group at a time.
+
+    A groupby would take several times the memory. Groups come in the order of their keys, with unknown ones last.
+    """
+    groups = [np.arange(len(frame), dtype=np.int32)] if len(frame) else []
+    for key in keys:
+        column = frame[key] if isinstance(frame[key].dtype, pd.CategoricalDtype) else frame[key].astype("category")
+        codes = column.cat.codes.to_numpy()
+        groups = [part for rows in groups for part in _split(rows, codes[rows])]
+    return groups
 
 
-def by_target(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Each target's rows. Iterating over a groupby would first copy the whole frame."""
-    for target, rows in frame.groupby("target", observed=True).indices.items():
-        yield str(target), frame.iloc[rows]
+def _split(rows: NDArray[np.int32], codes: NDArray[Any]) -> list[NDArray[np.int32]]:
+    if len(present := np.unique(codes := codes.view(f"u{codes.itemsize}"))) <= _FEW_GROUPS:
+        return [rows[codes == each] for each in present]
+    order = np.argsort(codes, kind="stable")
+    return np.split(rows[order], np.searchsorted(codes[order], present[1:]))
+
+
+def by_target(frame: pd.DataFrame, *columns: str) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each target's rows, with only these columns if any are named."""
+    for places in places_by(frame, ["target"]):
+        if isinstance(target := frame["target"].iloc[places[0]], str):
+            yield target, columns_of(frame, places, *columns or frame.columns)
+
+
+def columns_of(frame: pd.DataFrame, places: NDArray[Any], *columns: str) -> pd.DataFrame:
+    """Some rows of some columns. pandas would first copy either the whole rows or the whole columns."""
+    return pd.DataFrame({name: frame[name].array[places] for name in columns}, frame.index[places], copy=False)
 
 
 def typed(frame: pd.DataFrame, kind: type[r.Record]) -> pd.DataFrame:

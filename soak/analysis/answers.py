@@ -49,7 +49,7 @@ def own_grades(requests: pd.DataFrame) -> list[Grade | None]:
 
 def own_text_coverage(history: History) -> Iterator[Coverage]:
     """For each instance, the share of its answers that had an own text to be held against, and why the rest had not."""
-    load = history.load_of("target", "content_chars", "own_unchecked").dropna(subset="content_chars")
+    load = history.load_of("target", "own_unchecked", where=history.requests["content_chars"].notna())
     for target, rows in by_target(load):
         reasons = rows["own_unchecked"].value_counts()
         pct = 100 - 100 * int(reasons.sum()) / len(rows)

@@ -45,8 +45,7 @@ def of_history(history: "History", *, memory: bool = False) -> tuple[Coverage, .
     from soak.history import places_by
 
     def groups(table: str, keys: str, columns: str) -> Iterator[tuple[tuple[Any, ...], Sequence[Floats]]]:
-        if (frame := getattr(history, table)).empty:
-            return
+        frame = getattr(history, table)
         labels, values = ([frame[name] for name in names.split()] for names in (keys, columns))
         for rows in places_by(frame, keys.split()):
             key = (label.iloc[rows[0]] for label in labels)

@@ -124,7 +124,7 @@ class Change:
 
 def usages(history: History, traffic: Traffic) -> list[Usage]:
     """Of each instance and part with enough samples and requests."""
-    samples = dict(by_target(history.processes[["target", "time", "pid", "cpu_pct", "cpu_wait_pct"]]))
+    samples = dict(by_target(history.processes, "time", "pid", "cpu_pct", "cpu_wait_pct"))
     if not samples or not traffic.ok.any():
         return []
     # The first requests load code and fill caches.

@@ -11,7 +11,7 @@ import pandas as pd
 from soak.analysis.episodes import Episode
 from soak.analysis.measures import Floats
 from soak.analysis.traffic import KINDS, Traffic, places
-from soak.history import History
+from soak.history import History, columns_of
 from soak.model.errors import quoted_form
 from soak.model.findings import CardState, ClientError, Device, Excerpt, PassFail
 from soak.model.records import FaultKind, Record
@@ -83,7 +83,7 @@ class Log:
         window = slice(np.searchsorted(self.times, since), np.searchsorted(self.times, until, "right"))
         events, owners = self.events.iloc[window], self.targets[window]
         if (own := np.isin(owners, self._with_parts(targets))).any():
-            return events[own]
+            return events if own.all() else events[own]
         placed = self.history.targets.iloc[targets]
         could = owners < 0
         for column in ("host", "card"):
@@ -95,18 +95,19 @@ class Log:
         tasks = self.history.requests.iloc[failures.row[np.argsort(failures.start)[:_EXAMINED]]]
         tasks = tasks[tasks["task_id"].notna()]
         # A bad file's complaint is an everyday line, and should not stand in for what broke an instance.
-        grave = events[~events["kind"].isin(["none", "bad_document"])]
-        events = grave if len(grave) else events
+        if (grave := ~events["kind"].isin(["none", "bad_document"])).any() and not grave.all():
+            events = events[grave]
         record = events[events["time"] == events["time"].iloc[0]]
-        first = record.loc[(record["family"] == "acl").idxmax()]
+        place = int(np.argmax(record["family"] == "acl"))
+        first = {name: record[name].iloc[place] for name in record}  # a whole row would list every category
         joined = tasks[tasks["task_id"] == first["task_id"]] if pd.notna(first["task_id"]) else tasks[:0]
         joined = self.history.exact(joined[:1])
         request = [known(joined[column].iloc[0]) if len(joined) else None for column in ("id", "document")]
         target, source, code, text = (known(first[column]) for column in ("target", "source", "code", "text"))
         excerpt = Excerpt(float(first["time"]), text or "", target, source, code, *request)
-        coded = events[acl] if (acl := events["family"] == "acl").any() else events
+        codes = events["code"][acl] if (acl := events["family"] == "acl").any() else events["code"]
         cause = known(first["kind"]) if first["kind"] != "none" else None
-        return Logged(cause, excerpt, tuple(coded["code"].dropna().unique()))
+        return Logged(cause, excerpt, tuple(codes.dropna().unique()))
 
 
 def known(value: Any) -> Any:
@@ -124,7 +125,8 @@ def records(frame: pd.DataFrame, kind: type[R]) -> Iterator[R]:
 def client_errors(history: History, failures: Traffic) -> tuple[ClientError, ...]:
     """The commonest errors that clients got, each in the words of its first example."""
     columns = ["outcome", "status", "error", "document"]
-    answers = history.requests[columns].iloc[failures.row].assign(row=failures.row)
+    answers = columns_of(history.requests, failures.row, *columns)
+    answers["row"] = failures.row
     groups = answers.groupby(columns, observed=True, dropna=False, sort=False)["row"].agg(["first", "size"])
     alike: dict[object, list[int]] = {}
     for (outcome, status, error, document), (row, count) in zip(groups.index, groups.to_numpy().tolist(), strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from soak.history import History
+from soak.history import History, by_target
 from soak.model import outcomes
 from soak.model.thresholds import MAX_LOST_PCT
 
@@ -46,23 +46,22 @@ class Ledger:
 
 
 def ledger(history: History) -> Ledger:
-    load = history.requests.loc[history.requests["phase"] == "load", ["start", "end", "passed", "failed"]]
-    judged = load["passed"] | load["failed"]
-    unfinished = load[~judged]
-    errors = history.requests.loc[own_errors(history), "error"]
+    requests, load = history.requests, history.requests["phase"] == "load"
+    ok, failed = (int((load & requests[name]).sum()) for name in ("passed", "failed"))
+    unfinished, errors = int(load.sum()) - ok - failed, requests.loc[own_errors(history), "error"]
     # A stop cuts off at most one request for each session. An imported run shows its sessions only by their requests.
     sessions = history.spans["workers"].max()
-    if len(unfinished) and not sessions > 0:
-        starts, ends = (np.sort(load.loc[judged, column].to_numpy()) for column in ("start", "end"))
+    if unfinished and not sessions > 0:
+        starts, ends = (np.sort(requests.loc[load & requests["judged"], column]) for column in ("start", "end"))
         at_once = np.arange(1, len(starts) + 1) - np.searchsorted(ends, starts, side="right")
         sessions = at_once.max(initial=len(history.targets))
     excused = sessions * min(len(history.spans) + len(history.gaps), _MAX_STOPS)
-    lost = int(np.fmax(len(unfinished) - excused, len(errors)))
+    lost = int(np.fmax(unfinished - excused, len(errors)))
     dropped = int(_dropped(history)[1].sum())
     return Ledger(
-        ok=int(load["passed"].sum()),
-        failed=int(load["failed"].sum()),
-        unfinished=len(unfinished),
+        ok=ok,
+        failed=failed,
+        unfinished=unfinished,
         dropped=dropped,
         dropped_by_soak=int(history.loads["dropped"].sum()) - dropped,
         lost=lost,
@@ -127,25 +126,25 @@ def grid(history: History, windows: int = 1) -> Grid:
     ok, failed, ok_s, judged_s = np.zeros((4, len(history.targets), windows))
     rows = {target: row for row, target in enumerate(history.targets["target"])}
     load_edges = load_time(history, edges)
-    load, restarts = history.load_of("start", "end", "target", "outcome", "passed", "judged"), history.restarts
-    # A server that dies takes its whole queue with it, but was working until then.
-    begun = load["start"].mask(load["outcome"] == "connection_error", load["end"]).to_numpy().clip(0, edges[-1])
-    passed, finished = load["passed"].to_numpy(), load["judged"].to_numpy()
-    starts, ends = load_time(history, begun), load_time(history, load["end"].to_numpy())
     # While soak restarts an instance it is sent nothing, but it is down all the same.
+    restarts = history.restarts
     restarted = restarts["target"].to_numpy()
     down_from, down_to = (load_time(history, restarts[name].fillna(edges[-1]).to_numpy()) for name in ("start", "end"))
-    for target, places in load.groupby("target", observed=True).indices.items():
-        own = np.asarray(places)
-        row, judged, down = rows[target], own[finished[own]], restarted == target
-        if not len(judged):
+    for target, own in by_target(history.requests, "phase", "start", "end", "outcome", "passed", "judged"):
+        own = own[own["phase"] == "load"]
+        # A server that dies takes its whole queue with it, but was working until then.
+        begun = own["start"].mask(own["outcome"] == "connection_error", own["end"]).to_numpy().clip(0, edges[-1])
+        passed, judged = own["passed"].to_numpy(), own["judged"].to_numpy()
+        starts, ends = load_time(history, begun), load_time(history, own["end"].to_numpy())
+        if not judged.any():
             continue
-        ok[row] = np.histogram(begun[judged[passed[judged]]], edges)[0]
-        failed[row] = np.histogram(begun[judged[~passed[judged]]], edges)[0]
+        row, down = rows[target], restarted == target
+        ok[row] = np.histogram(begun[passed], edges)[0]
+        failed[row] = np.histogram(begun[judged & ~passed], edges)[0]
         times, good_s, all_s = _instance_time(
             np.append(starts[judged], down_from[down]),
             np.append(ends[judged], down_to[down]),
-            np.append(starts[own[~finished[own]]], load_edges[-1]),  # idle time is judged up to these
+            np.append(starts[~judged], load_edges[-1]),  # idle time is judged up to these
             np.append(passed[judged], np.zeros(down.sum(), bool)),
         )
         ok_s[row] = np.diff(np.interp(load_edges, times, good_s))
@@ -170,13 +169,13 @@ def _instance_time(
     starts: Floats, ends: Floats, abandoned: Floats, good: NDArray[np.bool_]
 ) -> tuple[Floats, Floats, Floats]:
     """Moments, and the good and the judged seconds up to each."""
-    nothing = np.zeros(len(abandoned))
     times = np.concatenate([starts, ends, abandoned])
     order = np.argsort(times, kind="stable")
     times = times[order]
-    change = np.concatenate([np.ones(len(starts)), -np.ones(len(ends)), nothing])[order]
-    is_good = np.concatenate([good, good, nothing], dtype=np.float64)[order]
-    open_, open_good = np.cumsum(change)[:-1], np.cumsum(change * is_good)[:-1]
+    change = np.repeat(np.array([1, -1, 0], np.int8), [len(starts), len(ends), len(abandoned)])[order]
+    is_good = np.concatenate([good, good, np.zeros(len(abandoned), bool)])[order]
+    del order
+    open_, open_good = (np.cumsum(each, dtype=np.int32)[:-1] for each in (change, change * is_good))
     # By the request before it, the pause after each stray failure would read as a second of downtime.
     idle_good = np.where(change[1:] == 0, is_good[:-1], is_good[1:])
     share = np.where(open_ > 0, open_good / np.maximum(open_, 1), idle_good)

@@ -35,8 +35,8 @@ def _rows(samples: pd.DataFrame, *columns: str) -> Iterator[tuple[Any, ...]]:
 def replacements(history: History) -> Iterator[tuple[int, float, float]]:
     """Each time that an instance's process was replaced, not by soak: the instance, and the samples on either side."""
     replaced, targets = [], list(history.targets["target"])
-    for name, rows in by_target(history.processes[["target", "time", "pid", "restarts"]]):
-        times, pids, counts = rows[["time", "pid", "restarts"]].dropna(subset="pid").to_numpy(float).T
+    for name, rows in by_target(history.processes, "time", "pid", "restarts"):
+        times, pids, counts = rows.dropna(subset="pid").to_numpy(float).T
         changes = np.flatnonzero((np.diff(pids) != 0) | (np.diff(counts) > 0)) if name in targets else ()
         replaced += [(targets.index(name), times[place], times[place + 1]) for place in changes]
     ours = history.restarts.fillna({"end": math.inf})

@@ -30,29 +30,32 @@ class Matched:
         return Matched(self.requests[which], self.values[which], self.same[which], self.queue[which])
 
 
-def matched(history: History, traffic: Traffic, values: Floats, stand_ins: bool) -> Matched:
-    """Files of one type and as many pages stand in for a document that is not named.
+def matched(history: History, traffic: Traffic, among: Mask, values: Floats, stand_ins: bool) -> Matched:
+    """Of the requests `among` the traffic. Files of one type and as many pages stand in for a document with no name.
 
     With `stand_ins` they also do for one that is sent only once.
     """
-    pages = np.nan_to_num(traffic.column(history, "pages"), nan=-1).astype(np.int64) + 1
-    document = traffic.document + 1
+    queue, chosen = queue_at_start(traffic)[among], traffic[among]
+    pages = np.nan_to_num(chosen.column(history, "pages"), nan=-1).astype(np.int64) + 1
+    document = chosen.document + 1
     if stand_ins:
-        document = np.where(np.bincount(document)[document] > 1, document, 0)
-    same = pd.factorize((document * 4 + traffic.kind + 1) * (pages.max(initial=0) + 1) + pages)[0]
-    return Matched(traffic, values, same, queue_at_start(traffic))
+        document = np.where(np.bincount(traffic.document + 1)[document] > 1, document, 0)
+    same = pd.factorize((document * 4 + chosen.kind + 1) * (pages.max(initial=0) + 1) + pages)[0]
+    return Matched(chosen, values, same, queue)
 
 
 def log_times(history: History, judged: Traffic, among: Mask, stand_ins: bool) -> Matched:
     """The log of the time of each success that has another to be compared with, after the cold start."""
-    seconds, work, kept = judged.duration, judged.column(history, "work_s"), among & judged.ok
-    if history.requests["planned"].notna().any() and (work[kept] > 0).sum() > 0.9 * kept.sum():
+    passed = judged[among & judged.ok]
+    seconds, work = passed.duration, passed.column(history, "work_s")
+    if history.requests["planned"].notna().any() and (work > 0).sum() > 0.9 * len(work):
         seconds = work  # under open load, a queue grows whenever arrivals outrun the service
-    began = np.append(0, history.spans["start"])[np.searchsorted(history.spans["start"], judged.start, "right")]
-    kept &= (seconds > 0) & (judged.start >= began + min(2 * judged[among].usual_s, history.length_s / 4))
-    sample = matched(history, judged, np.log(np.where(kept, seconds, 1)), stand_ins)
-    named = judged.document + 1
-    kept &= (judged.column(history, "pages") > 0) | ((np.bincount(named)[named] > 1) & ((named > 0) | stand_ins))
+    began = np.append(0, history.spans["start"])[np.searchsorted(history.spans["start"], passed.start, "right")]
+    kept = (seconds > 0) & (passed.start >= began + min(2 * passed.usual_s, history.length_s / 4))
+    sample = matched(history, judged, among & judged.ok, np.log(np.where(kept, seconds, 1)), stand_ins)
+    named = passed.document + 1
+    repeated = np.bincount(judged.document + 1)[named] > 1
+    kept &= (passed.column(history, "pages") > 0) | (repeated & ((named > 0) | stand_ins))
     return sample[kept & (np.bincount(sample.same, kept)[sample.same] >= 2)]
 
 
@@ -105,7 +108,7 @@ def group_means(values: Floats, groups: Ints) -> Floats:
 
 def queue_at_start(traffic: Traffic) -> Ints:
     """How many requests each found open on its instance."""
-    queue = np.zeros(len(traffic), np.int64)
+    queue = np.zeros(len(traffic), np.int32)
     for target in np.unique(traffic.target):
         place = traffic.place(target)
         ends = np.sort(traffic.end[place] - (traffic.end[place] - traffic.start[place]) * ROUNDING)

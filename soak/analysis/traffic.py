@@ -1,8 +1,8 @@
 """The load's requests as plain arrays, which the detectors slice many times."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,12 @@ Mask = NDArray[np.bool_]
 KINDS: tuple[str, ...] = get_args(DocumentKind)
 
 
-@dataclass(frozen=True)
 class Traffic:
-    """Sorted by target, and then by start. The integers are narrow, so widen them before multiplying."""
+    """Sorted by target, and then by start. The integers are narrow, so widen them before multiplying.
 
-    row: Ints  # its place in `History.requests`
+    A column is taken from those of the whole run only once it is asked for, since all would be hundreds of megabytes.
+    """
+
     target: Ints  # its place in `History.targets`
     document: Ints  # its category in `History.requests`; -1 if it has none
     kind: Ints  # its place in KINDS; -1 if unknown
@@ -32,13 +33,28 @@ class Traffic:
     start: Floats
     end: Floats  # NaN if unknown
 
+    def __init__(self, whole: Mapping[str, NDArray[Any]], row: Ints) -> None:
+        self._whole = whole
+        self.row = row  # its place in `History.requests`
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NDArray[Any]:
+            if name.startswith("_") or name not in self._whole:
+                raise AttributeError(name)
+            column = vars(self)[name] = self._whole[name][self.row]
+            return column
+
     def __len__(self) -> int:
         return len(self.row)
 
     def __getitem__(self, which: Mask | Ints | slice) -> "Traffic":
         if isinstance(which, np.ndarray) and which.dtype == bool and len(which) == len(self) and which.all():
-            return self  # a copy may take hundreds of megabytes
-        return Traffic(*(getattr(self, field.name)[which] for field in fields(self)))
+            return self
+        part = Traffic(self._whole, self.row[which])
+        if isinstance(which, slice):  # views cost nothing
+            vars(part).update((name, column[which]) for name, column in vars(self).items() if name in self._whole)
+        return part
 
     def had(self, outcome: Outcome) -> Mask:
         return np.asarray(self.outcome == OUTCOMES.index(outcome))
@@ -77,7 +93,7 @@ class Traffic:
         return self[self.place(target, since, until)]
 
     def column(self, history: History, name: str) -> Floats:
-        return history.requests[name].iloc[self.row].to_numpy(float)
+        return history.requests[name].to_numpy()[self.row].astype(float)
 
     @classmethod
     def of(cls, history: History, phase: str = "load") -> "Traffic":
@@ -85,14 +101,17 @@ class Traffic:
         target = places(requests["target"], list(history.targets["target"]))
         row = np.flatnonzero((requests["phase"] == phase).to_numpy() & (target >= 0)).astype(np.int32)
         row = row[np.argsort(target[row], kind="stable")]
-        document = requests["document"].cat.codes.to_numpy()[row].astype(np.int32)
-        kind = places(requests["kind"], list(KINDS)).astype(np.int8)[row]
-        outcome = places(requests["outcome"], list(OUTCOMES)).astype(np.int8)[row]
-        ok, failed, on_card, start, end = (
-            requests[name].to_numpy()[row] for name in ("passed", "failed", "on_card", "start", "end")
-        )
-        np.copyto(end, start, where=np.isnan(end) & (ok | failed))
-        return cls(row, target[row], document, kind, outcome, ok, failed, on_card, start, end)
+        columns = {
+            "target": target,
+            "document": requests["document"].cat.codes.to_numpy().astype(np.int32),
+            "kind": places(requests["kind"], list(KINDS)).astype(np.int8),
+            "outcome": places(requests["outcome"], list(OUTCOMES)).astype(np.int8),
+            "ok": requests["passed"].to_numpy(),
+            **{name: requests[name].to_numpy() for name in ("failed", "on_card", "start", "end")},
+        }
+        if (unended := np.isnan(columns["end"]) & requests["judged"].to_numpy()).any():
+            columns["end"] = np.where(unended, columns["start"], columns["end"])
+        return cls(columns, row)
 
 
 def places(column: "pd.Series[str]", names: list[str]) -> Ints:

@@ -17,6 +17,7 @@ from scipy import stats
 from soak.analysis import evidence
 from soak.analysis.detectors import Case
 from soak.faults import ascend, explain
+from soak.history import by_target
 from soak.model import thresholds
 from soak.model.card_health import card_condition
 from soak.model.findings import Clue, Device, Finding, Side, Triage
@@ -69,7 +70,7 @@ class _Judge:
     def __init__(self, case: Case) -> None:
         self.case, self.history = case, case.history
         self.slack = max(thresholds.ON_A_CARD * self.history.length_s, _MIN_SLACK_S)
-        self.faults = self.history.events[self.history.events["kind"] == "device_fault"]
+        self.faults = self.history.events["kind"] == "device_fault"
         self.placed = evidence.placed(self.history)
         self._occurrences: dict[str | None, list[_Occurrence]] = {}
 
@@ -99,9 +100,9 @@ class _Judge:
         return Triage(side or "unknown", tuple(ordered), experiment, self._core_error(finding).chips)
 
     def _records(self, owners: list[str | None], time: float) -> pd.DataFrame:
-        faults, times = self.faults, self.faults["time"]
-        near = faults.iloc[times.searchsorted(time - self.slack) : times.searchsorted(time + self.slack, "right")]
-        return near[near["target"].isin(owners)].head(_RECORDS)
+        events, times = self.history.events, self.history.events["time"]
+        near = slice(times.searchsorted(time - self.slack), times.searchsorted(time + self.slack, "right"))
+        return events.iloc[near][self.faults.iloc[near] & events["target"].iloc[near].isin(owners)].head(_RECORDS)
 
     def _core_error(self, finding: Finding) -> ascend.CoreError:
         excerpt = finding.evidence.excerpt
@@ -177,15 +178,17 @@ class _Judge:
     def _occurred(self, code: str | None) -> list[_Occurrence]:
         """A broken process goes on logging its fault, so each process counts once."""
         history, found = self.history, list[_Occurrence]()
-        faults = self.faults[self.faults["code"] == code] if code else self.faults[self.faults["code"].isna()]
+        codes = history.events["code"]
+        faults = self.faults & (codes == code if code else codes.isna())
         firsts = []
-        for target, times in faults.groupby("target", observed=True)["time"]:
+        for target, events in by_target(history.events, "time"):
+            times = events["time"][faults[events.index]]
             pids = history.processes[history.processes["target"] == target].dropna(subset="pid")
             # soak's own restarts show in the process samples too, a little later.
             starts = pids["time"][pids["pid"].diff().fillna(0) != 0]
             starts = starts if len(starts) else history.restarts.loc[history.restarts["target"] == target, "end"]
             lives = np.searchsorted(starts.dropna().to_numpy(), times.to_numpy())
-            firsts += [(time, str(target)) for time in times.groupby(lives).first()]
+            firsts += [(time, target) for time in times.groupby(lives).first()]
         for time, target in sorted(firsts):
             device = self.placed.get(target)
             text = "" if device else "\n".join(self._records([target], time)["text"].dropna())

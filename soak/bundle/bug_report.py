@@ -126,7 +126,7 @@ class BugReport:
         if len(history.spans):
             yield 0.0, words(pgettext("bug report", "Load began"))
             yield history.length_s, words("Still running" if self.run.live else "Load ended")
-        for start, target in failed_of(history, "start")[["start", "target"]].head(1).to_numpy():
+        for start, target in failed_of(history, ("start", "target")).head(1).to_numpy():
             yield start, words("First failed request, to {instance}", instance=names.instance(target))
         for time, code in _logged(history)[["time", "code"]].dropna().drop_duplicates("code").to_numpy():
             yield time, words("First {code} in a log", code=names.code(code))

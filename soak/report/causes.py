@@ -1,28 +1,30 @@
 """Failures grouped by cause: what clients were told, joined to what the server's log said."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from soak.history import History
+from soak.history import History, columns_of
 from soak.model.errors import normal_words
 
 # A server logs a fault just before it answers, and the sidecar may read the record just after.
 _LOG_SLACK_S = 3.0
 _PIECE_ROWS = 200_000
+_TELLING = ("id", "end", "target", "document", "outcome", "status", "error", "task_id")
 
 
-def failed_of(history: History, *more: str) -> pd.DataFrame:
-    """With only the columns that tell a failure, since there may be millions.
+def failed_of(history: History, columns: Sequence[str] = _TELLING) -> pd.DataFrame:
+    """With only these columns, since there may be millions.
 
     A run that never got to its load has only the warm-up to explain why.
     """
     requests, load = history.requests, history.requests["phase"] == "load"
-    columns = ["id", "end", "target", "document", "outcome", "status", "error", "task_id", *more]
-    return requests[columns][requests["failed"] & (load if load.any() else requests["phase"] == "warmup")]
+    failed = requests["failed"] & (load if load.any() else requests["phase"] == "warmup")
+    return columns_of(requests, np.flatnonzero(failed), *columns)
 
 
 def causes(failed: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from soak.analysis.answers import difference
-from soak.history import places_by
+from soak.history import columns_of, places_by
 from soak.model.records import Capture
 from soak.report.causes import failed_of, logged_records
 from soak.report.context import ReportContext
@@ -38,17 +38,18 @@ _AT_ONSET = 100  # rows, for each finding
 def packed(run: ReportContext, tails: Sequence[Capture] = ()) -> tuple[str, str, str]:
     """What explore.js reads, which is rows and tallies; and the rows' text, for the font."""
     events = run.history.events
-    failed = failed_of(run.history, "start")[["start", "end", "target", "outcome", "status", "task_id"]]
-    failed = failed.assign(end=failed["end"].fillna(failed["start"]))
+    failed = failed_of(run.history, ("start", "end", "target", "outcome", "status", "task_id"))
+    failed["end"] = failed["end"].fillna(failed["start"])
+    sent = _tally(failed, "start")
+    del failed["start"]
     joined, first, wrong = logged_records(failed, events), _first_of_record(events), _wrong_of(run)
-    records = events.loc[first == np.arange(len(first)), ["time", "target", "kind", "code"]]
+    records = columns_of(events, np.flatnonzero(first == np.arange(len(first))), "time", "target", "kind", "code")
     ends = _log_ends(run, tails)
-    logged = pd.concat([records[["time", "target"]], *([pd.DataFrame(ends)[["time", "target"]]] if ends else [])])
     tallies = {
         "requests": _tally(failed, "end"),
-        "sent": _tally(failed, "start"),
+        "sent": sent,
         "wrong": _tally(wrong, "start"),
-        "records": _tally(logged, "time"),
+        "records": _tally(pd.concat([records, pd.DataFrame(ends)], join="inner") if ends else records, "time"),
     }
     most = _MAX_ROWS
     while True:
@@ -74,7 +75,7 @@ def packed(run: ReportContext, tails: Sequence[Capture] = ()) -> tuple[str, str,
 def _tally(rows: pd.DataFrame, time: str) -> dict[str, Any]:
     """For each instance, the steps between the cells of time that hold any rows, and how many each holds."""
     times, grain = rows[time].to_numpy(), 1
-    groups = {_text(rows["target"].iloc[each[0]]): each for each in places_by(rows, ["target"])} if len(rows) else {}
+    groups = {_text(rows["target"].iloc[each[0]]): each for each in places_by(rows, ["target"])}
     while True:
         cells = {name: np.unique(times[each] // grain, return_counts=True) for name, each in groups.items()}
         if sum(len(counts) for _, counts in cells.values()) <= _MAX_CELLS:
@@ -84,6 +85,7 @@ def _tally(rows: pd.DataFrame, time: str) -> dict[str, Any]:
 
 
 def _requests(run: ReportContext, index: "pd.Index[int]") -> dict[int, dict[str, Any]]:
+    requests = run.history.requests
     return {
         request.Index: {
             "id": one_line(request.id, 80),
@@ -96,7 +98,7 @@ def _requests(run: ReportContext, index: "pd.Index[int]") -> dict[int, dict[str,
             "outcome": outcome_text(run.words, request.outcome, request.status) if request.failed else "",
             "error": one_line(run.words.stored(request.error), 600),
         }
-        for request in _tuples(run.history.exact(run.history.requests.loc[index]))
+        for request in _tuples(run.history.exact(columns_of(requests, index.to_numpy(int), *requests.columns)))
     }
 
 
@@ -138,8 +140,8 @@ def _wrong_answers(run: ReportContext, wrong: pd.DataFrame, most: int) -> Rows:
 
 def _records(run: ReportContext, index: "pd.Index[int]", first: NDArray[np.int32]) -> Rows:
     words, events = run.words, run.history.events
-    theirs = np.isin(first, index.astype(int), kind="table")
-    codes = events.loc[theirs, ["code"]].assign(record=first[theirs]).dropna().groupby("record")["code"].unique()
+    theirs = np.flatnonzero(np.isin(first, index.astype(int), kind="table"))
+    codes = columns_of(events, theirs, "code").assign(record=first[theirs]).dropna().groupby("record")["code"].unique()
     coded = {code: run.names.code(code) for code in events["code"].dropna().unique()}
 
     def fault(event: Any) -> str:
@@ -155,7 +157,7 @@ def _records(run: ReportContext, index: "pd.Index[int]", first: NDArray[np.int32
             "source": tail(_text(event.source), 200),
             "text": printable(_text(event.text)[:_RECORD_CHARS]).strip(),
         }
-        for event in _tuples(events.loc[index])
+        for event in _tuples(columns_of(events, index.to_numpy(int), "time", "target", "kind", "source", "text"))
     ]
 
 

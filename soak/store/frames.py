@@ -1,8 +1,11 @@
 """Reading a stored run into a History: the one reader of report, gate, compare, plan, replay, view and bundle."""
 
+import contextlib
+import ctypes
 import dataclasses
 import functools
 import itertools
+import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Collection
@@ -27,6 +30,7 @@ ON_REQUEST = ("turn", "answer_bytes", "text_hash")  # columns of requests that a
 
 # Rows are Python objects only a piece at a time, which keeps a long run's memory near the size of its numbers.
 _PIECE_ROWS = 500
+_M_MMAP_THRESHOLD = -3
 _EXACT_ERRORS = 20_000
 # What is read in place of a text that differs with each of millions of rows.
 _STAND_INS = {
@@ -39,6 +43,7 @@ _STAND_INS = {
 }
 _KEYS = ("id", "task_id")
 _SAMPLES = ("processes", "health")  # most of a long run
+_SINGLE = re.compile(r"status|(queue|work)_s|\w+_chars|own_\w+_pct")  # of requests; none of them is ever summed
 
 
 def read_history(folder: Path, columns: Collection[str] = ()) -> History:
@@ -50,6 +55,9 @@ def read_history(folder: Path, columns: Collection[str] = ()) -> History:
     unread = {("requests", name) for name in ON_REQUEST if name not in columns}
     with database.read(folder) as store:
         refuse_search(store)
+        if store.is_large:  # or glibc would keep each freed array of up to 32 MiB in its heap
+            with contextlib.suppress(AttributeError):  # musl has no such call, nor that habit
+                ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**20)
         store.db.create_function("digest", 1, lambda text: hash(text) >> 11)  # which a float holds exactly
         store.db.create_function("first_alike", 3, _FirstAlike())
         try:
@@ -112,19 +120,20 @@ def _columns(store: database.Store, kind: type[Record], unread: Collection[tuple
             numbers = map(texts[name].__getitem__, values) if name in texts else values
             columns[name][first : first + _PIECE_ROWS] = np.fromiter(numbers, columns[name].dtype, len(values))
     for name in set(names) - texts.keys():
-        columns[name] = _compact(columns[name], fields[name], table in _SAMPLES)
+        columns[name] = _compact(columns[name], fields[name], table)
     for name in list(texts):
         categories = pd.Index([*map(store.worded, list(texts.pop(name))[1:])], dtype=object)
         columns[name] = pd.Categorical.from_codes(columns[name], categories)
     return columns
 
 
-def _compact(values: NDArray[Any], field: msgspec.structs.FieldInfo, sampled: bool) -> NDArray[Any]:
+def _compact(values: NDArray[Any], field: msgspec.structs.FieldInfo, table: str) -> NDArray[Any]:
     """The same numbers in less memory: a constant takes none, and single precision holds small integers exactly."""
     if (values == values[0]).all():
         return np.broadcast_to(values[0], len(values))
     whole = {int, bool} & set(get_args(field.type) or [field.type])
-    return values.astype(np.float32) if sampled and whole and np.nanmax(np.abs(values)) <= 2**24 else values
+    single = (table in _SAMPLES and whole) or (table == "requests" and _SINGLE.fullmatch(field.name))
+    return values.astype(np.float32) if single and max(-np.nanmin(values), np.nanmax(values)) <= 2**24 else values
 
 
 def _number_keys(requests: dict[str, Any], events: dict[str, Any]) -> None:

@@ -78,23 +78,23 @@ def _groups(run: Run) -> Iterator[_Group]:
 
 def _failing(run: Run, tolerance: Tolerance) -> Iterator[Check]:
     """Groups that fail past their tolerance, or that end in failures. Each test has a Bonferroni correction."""
-    groups = [group for group in _groups(run) if len(group.requests)]
+    tests = sum(len(group.requests) > 0 for group in _groups(run))
     # Failures that strike everyone alike are for "nothing is unexplained" to judge.
     fleet_pct = 100 * run.ledger.failed / max(run.ledger.ok + run.ledger.failed, 1)
     limit_pct = limits.GROUP_FAILURE_RATIO * max(tolerance.failure_pct, 100 - Tolerance.success_pct, fleet_pct)
     if tolerance.instance_success_pct is not None:
         limit_pct = max(limit_pct, 100 - tolerance.instance_success_pct)
     usual = min(max(limit_pct / 100, limits.BURST_FAILURE_RATE), limits.BROKEN_FAILURE_RATE)
-    streak_needed = math.log(limits.GROUP_CHANCE / max(len(groups), 1)) / math.log(usual)
+    streak_needed = math.log(limits.GROUP_CHANCE / max(tests, 1)) / math.log(usual)
     named: set[tuple[str, str]] = set()
-    for group in groups:
+    for group in _groups(run):
         requests, count = group.requests, len(group.requests)
         if not requests.failed.any() or {(group.targets[0], group.what), (group.targets[0], "requests")} & named:
             continue
         streak = int(np.argmax(requests.ok[::-1])) if requests.ok.any() else count
         blocks = block_of(run.history, requests.start)
         failed, sent = (np.bincount(blocks, weights, BLOCKS).astype(float) for weights in (requests.failed, None))
-        low = share_bounds(failed, sent, count, limits.GROUP_CHANCE / len(groups))[0]
+        low = share_bounds(failed, sent, count, limits.GROUP_CHANCE / tests)[0]
         if streak >= streak_needed:
             text = _("The last {n:,} {what} sent to {names} all failed.", n=streak, what=group.what, names="")
             check = Check(

@@ -115,18 +115,18 @@ def _findings(case: Case, open_: Mask, find: Callable[["_Search"], Iterator[_Cau
 
 def _errors(history: History, traffic: Traffic, failed: Mask) -> list[_Error]:
     """Failures by their outcome, status and words, the commonest first. Two errors may well have two causes."""
-    places = np.flatnonzero(failed)
+    places = np.flatnonzero(failed).astype(np.int32)
     if len(places) < thresholds.MIN_STREAK:
         return []
     rows, errors = traffic.row[places], history.requests["error"].cat
-    codes = errors.codes.to_numpy()[rows].astype(np.int64) + 1
+    codes = errors.codes.to_numpy()[rows].astype(np.int32) + 1
     counts, forms = np.bincount(codes), {"": 0}
-    form = np.zeros(len(counts), np.int64)
+    form = np.zeros(len(counts), np.int32)
     for code in np.argsort(-counts)[:_WORDINGS].tolist():
         if code and counts[code]:
             form[code] = forms.setdefault(normal_words(errors.categories[code - 1]), len(forms))
-    status = np.nan_to_num(history.requests["status"].to_numpy()[rows]).astype(np.int64).clip(0, 999)
-    outcome = traffic.outcome[places].astype(np.int64)
+    status = np.nan_to_num(history.requests["status"].to_numpy()[rows]).clip(0, 999).astype(np.int16)
+    outcome = traffic.outcome[places]
     unanswered = np.isin(outcome, [OUTCOMES.index("timeout"), OUTCOMES.index("connection_error")])
     group, keys = pd.factorize((np.where(unanswered, 0, form[codes]) * 1000 + status) * len(OUTCOMES) + outcome)
     sizes, found = np.bincount(group), []

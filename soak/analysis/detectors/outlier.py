@@ -51,7 +51,7 @@ def detect(case: Case) -> Iterator[Finding]:
     if not judged.ok.any() or len(history.targets) < 2:
         return
     cards = evidence.placements(history)
-    failures = speed.matched(history, judged, judged.failed.astype(float), stand_ins=True)
+    failures = speed.matched(history, judged, judged.judged, judged.failed.astype(float), stand_ins=True)
     times = speed.log_times(history, judged, judged.ok, stand_ins=True)
     card_loads = _card_loads(history, failures, cards)
     named = _already_named(case)

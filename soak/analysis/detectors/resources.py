@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -77,15 +77,14 @@ class Gauge:
 
 def detect(case: Case) -> Iterator[Finding | Remark]:
     history = case.history
-    watched, settled = list(gauges(history)), history.length_s >= limits.SETTLED_S
-    if watched and not settled:
-        yield Remark("too_short", {"length_s": history.length_s, "needed_s": limits.SETTLED_S})
-    judged = [(g, g.trend) for g in watched if (settled or g.resource not in _SHARED) and g.trend]
+    watched, settled = False, history.length_s >= limits.SETTLED_S
     found: dict[Resource, list[tuple[Gauge, growth.Trend]]] = {}
-    flat, rising = [], []
-    retention_s = _retention_s(history) if any(gauge.path and trend.leaks for gauge, trend in judged) else 0
-    for gauge, trend in judged:
-        if _matters(history, gauge, trend, retention_s):
+    flat, rising, retention_s = [], [], cache(partial(_retention_s, history))
+    for gauge in gauges(history):
+        watched = True
+        if not ((settled or gauge.resource not in _SHARED) and (trend := gauge.trend)):
+            continue
+        if _matters(history, gauge, trend, retention_s() if gauge.path else 0):
             found.setdefault(gauge.resource, []).append((gauge, trend))
         elif settled and gauge.resource not in _SHARED and gauge.ends_rising:
             rising.append(gauge.resource)
@@ -93,6 +92,8 @@ def detect(case: Case) -> Iterator[Finding | Remark]:
             3 * gauge.least, 2.5 * trend.rate * history.length_s / 3600
         ):
             flat.append(gauge.resource)
+    if watched and not settled:
+        yield Remark("too_short", {"length_s": history.length_s, "needed_s": limits.SETTLED_S})
     if rising:
         yield Remark("late_growth", names=tuple(dict.fromkeys(rising)))
     if flat:
@@ -174,23 +175,32 @@ def _causes(found: dict[Resource, Finding]) -> list[Finding]:
 
 def _restarts(history: History) -> pd.DataFrame:
     """When each instance went or came. An imported run may show that only by its refused connections."""
-    requests, events, changed = history.load_of("start", "target", "outcome"), history.events, []
-    for _, rows in by_target(history.processes):
+    events, changed = history.events, []
+    for _, rows in by_target(history.processes, "target", "time", "pid", "restarts", "rss_mb"):
         state = rows[["pid", "restarts"]].fillna(-1).assign(gone=1 * rows["rss_mb"].isna())
         changed.append(rows[state.diff().fillna(0).any(axis=1)])
-    refused = (requests["outcome"] == "connection_error").groupby(requests["target"], observed=True)
-    down = refused.transform(lambda each: each.rolling(3, center=True).min()).fillna(0)
-    flipped = down.groupby(requests["target"], observed=True).diff().abs() > 0
-    logged = events[events["kind"].isin(("process_crash", "host_oom"))]
-    ran = [frame.assign(time=frame["start"]) for frame in (requests[flipped], history.restarts)]
-    found = pd.concat(frame[["target", "time"]].astype({"target": str}) for frame in (*changed, logged, *ran))
+    for _, rows in by_target(history.requests, "target", "start", "phase", "outcome"):
+        load = rows[rows["phase"] == "load"].rename(columns={"start": "time"})
+        down = (load["outcome"] == "connection_error").rolling(3, center=True).min().fillna(0)
+        changed.append(load[down.diff().abs() > 0])
+    changed += [
+        events[events["kind"].isin(("process_crash", "host_oom"))],
+        history.restarts.assign(time=history.restarts["start"]),
+    ]
+    found = pd.concat(frame[["target", "time"]].astype({"target": str}) for frame in changed)
     return found.sort_values("time")
 
 
 def gauges(history: History) -> Iterator[Gauge]:
     """Every series that has samples during the load. The drain after it lets memory go."""
-    restarts, answered = _restarts(history), history.load_of("start", "end").dropna(subset="end")
-    starts, ends = np.sort(answered["start"]), np.sort(answered["end"])
+    return (each for each in _gauges(history) if len(each.samples))
+
+
+def _gauges(history: History) -> Iterator[Gauge]:
+    restarts, requests = _restarts(history), history.requests
+    answered = ((requests["phase"] == "load") & requests["end"].notna()).to_numpy()
+    starts, ends = (requests[name].to_numpy()[answered] for name in ("start", "end"))
+    ends.sort()
 
     def gauge(
         resource: Resource, rows: pd.DataFrame, used: "pd.Series[float]", limit: float, users: Collection[object]
@@ -206,14 +216,14 @@ def gauges(history: History) -> Iterator[Gauge]:
         )
         return Gauge(resource, samples, float(limit), theirs["time"].to_numpy())
 
-    found, cards = [], evidence.placed(history)
+    cards = evidence.placed(history)
     for device, rows in evidence.by_device(history.devices).items():
         users = [target for target, card in cards.items() if card in (device, None)]
         if rows["mem_used_mb"].notna().any():
             memory = gauge("card_memory_mb", rows, rows["mem_used_mb"], rows["mem_total_mb"].max(), users)
         else:
             memory = gauge("card_memory_pct", rows, rows["mem_used_pct"], 100, users)
-        found.append(replace(memory, targets=tuple(t for t in users if cards[t]), device=device, host=device.host))
+        yield replace(memory, targets=tuple(t for t in users if cards[t]), device=device, host=device.host)
     for target, rows in by_target(history.processes):
         own = (target,)
         for each in (
@@ -223,10 +233,10 @@ def gauges(history: History) -> Iterator[Gauge]:
                 gauge("process_card_memory_mb", rows, rows["card_mem_mb"], math.nan, own), device=cards.get(target)
             ),
         ):
-            found.append(replace(each, targets=own))
+            yield replace(each, targets=own)
     for host, rows in history.hosts.groupby("host", observed=True):
         memory = gauge("host_memory_mb", rows, rows["mem_used_mb"], rows["mem_total_mb"].max(), cards)
-        found.append(replace(memory, host=str(host)))
+        yield replace(memory, host=str(host))
     for (owner, path), rows in history.disks.groupby(["host", "path"], observed=True):
         free, inodes = rows["free_mb"], rows["free_inodes"]
         size = np.fmax(rows["total_mb"].max(), free.max())
@@ -234,5 +244,4 @@ def gauges(history: History) -> Iterator[Gauge]:
             gauge("disk_mb", rows, size - free, size, ()),
             gauge("inodes", rows, inodes.max() - inodes, inodes.max(), ()),
         ):
-            found.append(replace(each, host=str(owner), path=str(path)))
-    return (each for each in found if len(each.samples))
+            yield replace(each, host=str(owner), path=str(path))

@@ -66,7 +66,10 @@ def detect(case: Case) -> Iterator[Finding | Remark]:
         case.findings = [each for each in case.findings if each not in drifts]
         shown = replace(finding.evidence, patterns=finding.evidence.patterns + also)
         yield replace(finding, evidence=shown, replaces=("output_drift",) if drifts else ())
-    measured, fingerprinted = history.load_of("text_chars", "text_fingerprint").count().tolist()
+    load = history.requests["phase"] == "load"
+    measured, fingerprinted = (
+        int((load & history.requests[name].notna()).sum()) for name in ("text_chars", "text_fingerprint")
+    )
     if measured and not fingerprinted:
         yield Remark("no_fingerprints")
     elif compared < measured * limits.TEXT_MIN_COMPARED_PCT / 100:

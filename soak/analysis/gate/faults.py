@@ -88,8 +88,9 @@ def _names(rows: list[Coverage]) -> tuple[str, ...]:
 
 def growth(history: History, alpha: float) -> Measured:
     """Of the card or instance whose memory grows fastest, as the diagnosis judges it."""
-    series = [each for each in gauges(history) if each.resource in ("card_memory_mb", "process_memory_mb")]
-    known = {_name(each): each.trend for each in series if each.trend}
+    wanted = ("card_memory_mb", "process_memory_mb")
+    series = [(_name(each), each.trend) for each in gauges(history) if each.resource in wanted]
+    known = {name: trend for name, trend in series if trend}
     if not known:
         return Measured.missing(Reason("few_memory" if series else "no_memory"))
     # To pass, every series must be shown slow. One is enough to fail, so that side has a Bonferroni correction.
