@@ -77,18 +77,21 @@ def process(pid: int) -> Process | None:
     return Process(pid, name, int(fields[1]), int(fields[19]), cpu_s, rss_mb, reaped_s, of_kernel)
 
 
+def pids() -> list[tuple[int, int]]:
+    """Each with the inode of its folder, which is another once the pid is used again."""
+    with os.scandir("/proc") as entries:
+        return [(int(each.name), each.inode()) for each in entries if each.name.isdigit()]
+
+
 class Table:
     """Every process but the kernel's, at one moment."""
 
-    # A host with hundreds of cores has thousands of these. A pid that is used again has a folder with another inode.
-    _of_kernel: ClassVar[set[tuple[int, int]]] = set()
+    _of_kernel: ClassVar[set[tuple[int, int]]] = set()  # a host with hundreds of cores has thousands
 
     def __init__(self) -> None:
-        with os.scandir("/proc") as entries:
-            listed = {(int(each.name), each.inode()): None for each in entries if each.name.isdigit()}
-        known = Table._of_kernel
+        listed, known = pids(), Table._of_kernel
         found = {key: each for key in listed if key not in known and (each := process(key[0]))}
-        Table._of_kernel = (known & listed.keys()) | {key for key, each in found.items() if each.of_kernel}
+        Table._of_kernel = known.intersection(listed) | {key for key, each in found.items() if each.of_kernel}
         self.processes = {each.pid: each for each in found.values() if not each.of_kernel}
         self._children = defaultdict(list)
         for each in self.processes.values():

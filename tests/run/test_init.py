@@ -48,7 +48,7 @@ socketserver.ThreadingTCPServer((said.get("--host", "127.0.0.1"), int(said["--po
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
     """Starts stand-ins. soak is shown no process but theirs, and a Docker with no container."""
-    started, names = [], procfs.names
+    started = []
 
     def family():
         return [each for root in started for each in (root, *root.children(recursive=True))]
@@ -67,7 +67,7 @@ def serve(tmp_path, monkeypatch):
     (tmp_path / "docker").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(procfs, "names", lambda at: [str(p.pid) for p in family()] if at == "/proc" else names(at))
+    monkeypatch.setattr(procfs, "pids", lambda: [(each.pid, 0) for each in family()])
     yield start
     for each in family():
         each.kill()

@@ -7,7 +7,7 @@ const IDLE_MS = 15_000;  // without input, after which the page may be replaced
 const FRESH_S = 45;
 const PLACE = `place ${location.pathname}`;
 
-// The address holds the zoom and the instance. This holds the rest: what is open, and what is at the top of the window.
+// The address holds the view. This holds the rest: what is open, and what is at the top of the window.
 function reloadInPlace() {
   const top = (each) => each.getBoundingClientRect().top;
   const marks = all("main [id]:not(#controls)").filter((each) => each.offsetHeight && !each.closest("details:not([open]) > :not(summary)"));
@@ -50,9 +50,9 @@ function follow() {
   let status = { live: [] }, heard = Date.now(), offline = false, wanted = false, used = 0, timer, drawn;
   for (const type of ["pointermove", "keydown", "wheel", "touchstart"]) addEventListener(type, () => (used = Date.now()), { passive: true });
 
-  // A newer page could not bring back a list that has been opened or lengthened, a hidden line or a selection.
+  // A newer page could not bring back a list that has been opened or lengthened, or a selection.
   const busy = () => Date.now() - used < IDLE_MS || one(".rows [open], .rows details:nth-of-type(11), .problem [open]") ||
-    charts.some((chart) => chart.hidden.size) || !getSelection().isCollapsed;
+    !getSelection().isCollapsed;
   const ago = (seconds) => ({ time: duration(Math.round(seconds)) });
 
   function glance({ run, lines: [doing, ...rest], done, troubled, silent_s }, fresh) {
