@@ -1,6 +1,6 @@
 """How often the gate is right, wrong and inconclusive on simulated runs whose truth is known.
 
-python -m benchmarks.gate [--trials 200] [--run-noise 1.2] [--minute-noise 2]
+python -m benchmarks.gate [--trials 200] [--run-noise 1.2] [--minute-noise 2] [--cache-hours 0.1]
 """
 
 import argparse
@@ -57,10 +57,12 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--run-noise", type=float, default=1.2, help="percent by which whole runs differ, above 0.82")
     parser.add_argument("--minute-noise", type=float, default=2, help="percent by which the fleet's speed wanders")
+    parser.add_argument("--cache-hours", type=float, default=0.1, help="time constant of the cache; a run has 2 hours")
     args = parser.parse_args()
     tallies: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for seed in range(args.first_seed, args.first_seed + args.trials):
         world = World(hours=2, instances=24, corpus_seed=seed, sample_s=300, fleet_noise=args.minute_noise / 100)
+        world = dataclasses.replace(world, allocator_hours=args.cache_hours)
         for key, verdict in trial(world, math.sqrt((args.run_noise / 100) ** 2 - INSTANCE_NOISE**2)).items():
             tallies[key][verdict] += 1
     print("| Case | Judge | Right | Inconclusive | Wrong |\n| --- | --- | --: | --: | --: |")

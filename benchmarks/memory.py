@@ -1,9 +1,10 @@
 """How often memory is judged rightly, on generated series alone: no requests are made, so it is quick.
 
-python -m benchmarks.memory [healthy] [leaks] [smallest] [mechanisms] [--each N] [--seed N] [--hours H]
+python -m benchmarks.memory [healthy] [leaks] [smallest] [mechanisms] [short] [--each N] [--seed N] [--hours H]
 """
 
 import argparse
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -12,18 +13,31 @@ import pandas as pd
 
 from benchmarks.histories import CASES, Fault, World, mechanisms, samples
 from benchmarks.histories.memory import kinds
-from soak.analysis.detectors.resources import Gauge, gauges
+from soak.analysis.detectors.resources import Gauge, gauges, may_level_off
 from soak.history import History
 
 _SIZES = {"card_leak": (100, 60, 30), "process_leak": (40, 20, 10), "descriptors": (5, 2, 1)}
 _RESOURCES = {"card_leak": "card_memory_mb", "process_leak": "process_memory_mb", "descriptors": "descriptors"}
 
 
-def flagged(world: World, faults: Sequence[Fault], resources: Sequence[str]) -> Iterator[str]:
+def growing(world: World, faults: Sequence[Fault], resources: Sequence[str]) -> Iterator[Gauge]:
     frames = {"devices": samples.devices(world, faults), "processes": samples.processes(world, faults)}
     for gauge in gauges(History.of(spans=pd.DataFrame({"start": [0.0], "end": world.length_s}), **frames)):
         if gauge.resource in resources and gauge.trend and (gauge.trend.leaks or gauge.trend.jump):
-            yield gauge.resource
+            yield gauge
+
+
+def flagged(world: World, faults: Sequence[Fault], resources: Sequence[str]) -> Iterator[str]:
+    return (gauge.resource for gauge in growing(world, faults, resources))
+
+
+def outcome(seed: int, hours: float, *, leaks: bool) -> str:
+    """What memory makes of a run: a healthy fleet, or one card that leaks 1 GB an hour."""
+    world = World.varied(seed, hours=hours, instances=6 if leaks else 24)
+    faults = CASES["card_leak"](np.random.default_rng([seed, 9]), world, size=1000) if leaks else []
+    if not (found := list(growing(world, faults, ["card_memory_mb", *["process_memory_mb"] * (not leaks)]))):
+        return "no finding"
+    return "unsure" if all(may_level_off(gauge, world.length_s) for gauge in found) else "bad"
 
 
 def leak(seed: int, case: str, hours: float, **size: float) -> tuple[str, bool]:
@@ -67,6 +81,9 @@ def main() -> None:
         for size in sizes:
             hits = [leak(seed, case, options.hours, size=size)[1] for seed in seeds[::5]]
             print(f"{case} {size}: {sum(hits)}/{len(hits)}")
+    for hours, leaks in itertools.product((1, 3, 6, 12), (True, False)) if "short" in options.parts else ():
+        tally = Counter(outcome(seed, hours, leaks=leaks) for seed in seeds)
+        print(f"{hours} h, {'leaking' if leaks else 'healthy'}: {dict(sorted(tally.items()))}", flush=True)
     for name in (*mechanisms.HEALTHY, *mechanisms.LEAKING) if "mechanisms" in options.parts else ():
         hits = [mechanism(seed, name, options.hours) for seed in seeds]
         print(f"{'healthy' if name in mechanisms.HEALTHY else 'leaking'}, {name}: {sum(hits)}/{len(hits)} found")

@@ -30,6 +30,7 @@ class Trend:
     error: float = 0
     freedom: float = np.inf
     leaks: bool = False
+    may_level_off: bool = False  # of a leak: a cache that fills slowly fits as well
     jump: Estimate | None = None  # the size of a lasting rise that did not go on
 
     def per_hour(self, confidence: float = 0.95) -> Estimate:
@@ -122,13 +123,15 @@ class _Series:
     def trend(self) -> Trend:
         """The surest leak in any view of the series, or else the surest rate."""
         caches = self._caches(limits.CACHE_SHARE * self.length_s)
-        slow = self._caches(max(min(limits.CACHE_S, 4 * self.length_s), limits.CACHE_SHARE * self.length_s))
+        slow = self._slow_caches(limits.CACHE_S)
         rivals = caches, slow, self._caches(limits.CACHE_SHARE * self.length_s, limits.FULL_BY)
         first = int(limits.EARLY_SHARE * len(self.times))
         left = _residuals(np.column_stack([caches, self._ramps()])[first:], self.levels[first:])
         least = max(self.least, limits.LEAK_OVER_CYCLE * np.ptp(ndimage.median_filter(left, 5)))
         fits = [self._fit(view, rivals, least) for view in self._views(np.column_stack(rivals[1:]), first)]
-        trend = min(fits, key=lambda fit: (not fit.leaks, -max(fit.per_hour(0.999).low, 0), fit.error))
+        trend = min(
+            fits, key=lambda fit: (not fit.leaks, fit.may_level_off, -max(fit.per_hour(0.999).low, 0), fit.error)
+        )
         later = np.diff(self.levels[len(self.levels) // 2 :])
         if self.length_s < limits.SETTLED_S and (later > later.mean() / 4).mean() < 0.8:
             return replace(trend, leaks=False)  # a new server's memory rises in steps as it meets new work
@@ -147,6 +150,10 @@ class _Series:
                 columns += [-np.expm1(-ages / pace) for pace in np.geomspace(slowest_s / 30, slowest_s, 8)]
                 columns += [ages.clip(max=knee) / knee for knee in np.arange(full_by, 0.1, -0.03) * ages.max()]
         return np.column_stack(columns)
+
+    def _slow_caches(self, slowest_s: float) -> Floats:
+        """One that takes over four times the series to fill is a straight line, and so no rival to a leak."""
+        return self._caches(max(min(slowest_s, 4 * self.length_s), limits.CACHE_SHARE * self.length_s))
 
     def _views(self, caches: Floats, first: int) -> Iterator[View]:
         """After the early part: the level, or its seasonal differences if it has a cycle; the floor; the peaks."""
@@ -208,7 +215,9 @@ class _Series:
             and min(over_slow, over_bounded) > -4  # neither fits clearly better
             and (gain > 3 if large else gain > limits.LEAK_GAIN and over_bounded > 2)
         ):
-            return Trend(self.times[np.argmax(ramp > 0) - 1], rate, error, freedom, leaks=True)
+            over_slowest = (_solve(view(self._slow_caches(limits.SLOWEST_CACHE_S)), levels)[1] - misfit) / noise
+            onset = self.times[np.argmax(ramp > 0) - 1]
+            return Trend(onset, rate, error, freedom, leaks=True, may_level_off=over_slowest < limits.LEAK_GAIN)
         fitted = np.column_stack([rivals[0], ramp]) @ weights
         late = np.diff(fitted)[half:][np.diff(self.lives)[half:] == 0].sum() / (ramps[-1, 0] - ramps[half, 0])
         return Trend(self.times[half], late, error, freedom)

@@ -98,6 +98,7 @@ SETTLED_S = 1800.0  # until then a server's memory rises in steps as it meets ne
 EARLY_SHARE = 0.125  # of a run or of a process's life: whatever memory does in it is a cache that fills
 CACHE_SHARE = 0.25  # of the run: the time constant of the slowest cache that growth must be told apart from
 CACHE_S = 5 * 3600.0  # a cache as slow as this is still believed in a short run, if its bend shows
+SLOWEST_CACHE_S = 12 * 3600.0  # growth that one as slow as this fits as well is a finding, but refutes nothing
 FULL_BY = 0.75  # of the run: growth that has stopped by then was a cache of bounded size
 # To matter, growth in the later half must be a share of the level, by the run's length, but within these amounts.
 LEAK_SHARE = {600.0: 0.1, 3600.0: 0.04, 6 * 3600.0: 0.025}

@@ -132,6 +132,7 @@ PATTERNS: dict[Pattern, Translatable] = {
         "After such a cut the proxy leaves that server alone for a while (nginx: max_fails, fail_timeout), "
         "so {set_aside} more requests got a 502."
     ),
+    "may_level_off": _("A cache that is still filling would look the same. Only a longer run can tell them apart."),
     "stepped": _("The change came in one step."),
     "gradual": _("The change was gradual."),
     "stalls": _("The time is lost in stalls: {stalled_pct}% of the requests took several times as long as usual."),

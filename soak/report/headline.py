@@ -107,7 +107,7 @@ def headline(run: ReportContext) -> Headline:
         told.append([words(form, document=document, hits=suspect.hits, onsets=suspect.onsets)])
     verdict, limited = run.verdict, soak_limit(words, run.ledger)
     if verdict.value != "bad":
-        return Headline(verdict.value, [_short_of_bad(run, limited)])
+        return Headline(verdict.value, [_short_of_bad(run, limited), *told])
     refuted = dict(verdict.checks("refuted")[::-1])  # the first check of each claim
     unexplained = [
         sentence
@@ -155,7 +155,7 @@ def _short_of_bad(run: ReportContext, limited: list[str]) -> list[str]:
         if name != "load_arrived" or run.state == "done"
     ]
     length, sources = words.duration(run.load_s), unwatched(words, run.diagnosis.coverage)
-    if not run.live and (open_ or _gate(run)):
+    if (run.diagnosis.findings or not run.live) and (open_ or _gate(run)):
         first = [*open_[:3], *_gate(run)]
     elif run.live or blocking:
         first = [words("No fault has been found so far, in {length} of load.", length=length), *open_[:3]]

@@ -5,7 +5,9 @@ import pytest
 from soak.analysis.claims import assess
 from soak.analysis.diagnose import diagnose
 from soak.analysis.gate.faults import growth
+from soak.analysis.gate.judge import judge
 from soak.analysis.gate.samples import Run
+from soak.scenario.gate import Gate
 from tests.support.fleets import REFUSED, closed_loop, history, remarked, samples, told, url
 
 HOUR, LENGTH = 3600, 48 * 3600
@@ -197,6 +199,20 @@ def test_a_cache_that_outlasts_a_short_run_is_no_leak():
     filling = samples(2 * HOUR, host="h", card=0, mem_used_mb=lambda t: 30000 - 9000 * np.exp(-t / (4 * HOUR)))
     leaking = samples(2 * HOUR, host="h", card=1, mem_used_mb=lambda t: 30000 - 3000 * np.exp(-t / 600) + t / 2)
     assert told(watched(2 * HOUR, devices=pd.concat([filling, leaking]))) == [("memory_leak", [2, 3])]
+
+
+@pytest.mark.parametrize(
+    ("noise_mb", "total_mb", "status", "verdict"),
+    [(200, 65536, "not_shown", "inconclusive"), (2, 65536, "refuted", "fail"), (200, 9000, "refuted", "fail")],
+)
+def test_growth_refutes_a_run_only_if_no_cache_explains_it_or_its_limit_is_near(noise_mb, total_mb, status, verdict):
+    length, rng = 7200, np.random.default_rng(0)
+    used = samples(length, 120, host="h", card=0, mem_used_mb=lambda t: 3000 + t / 2 + rng.normal(0, noise_mb, 120))
+    run = Run(history(closed_loop(length=length), length=length, devices=used.assign(mem_total_mb=total_mb)))
+    (finding,) = run.diagnosis.findings
+    assert (finding.kind, "may_level_off" in finding.evidence.patterns) == ("memory_leak", status == "not_shown")
+    assert {claim.name: claim.status for claim in assess(run)}["no_ageing"] == status
+    assert judge(run, {}, Gate()).verdict == verdict
 
 
 @pytest.mark.parametrize("since", [0.9, 0.96, 0.98, 1])

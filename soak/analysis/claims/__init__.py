@@ -32,7 +32,7 @@ def assess(run: Run, tolerance: Tolerance | None = None) -> tuple[Claim, ...]:
         }
     for finding in run.diagnosis.findings:
         found = Check("refuted", _("See the findings."), finding=finding, kind=finding.kind, onset_s=finding.onset_s)
-        checks[KINDS[finding.kind].refutes].append(ageing.blamed_on_host(run, finding) or found)
+        checks[KINDS[finding.kind].refutes].append(ageing.in_doubt(run, finding) or found)
     if run.stepped:  # it is short on purpose, and its closing step stands in for what a soak would show
         checks = {name: [each for each in own if not each.excused] for name, own in checks.items()}
     return tuple(Claim(name, tuple(own)) for name, own in checks.items() if own)

@@ -27,6 +27,7 @@ _BY_HOST = Check(
     _("Run again on a quiet host, or use `soak compare`."),
     kind="slowdown",
 )
+_EXTEND = _("Add load with `soak resume --extend`, to see whether it levels off.")
 
 
 def checks(run: Run) -> Iterator[Check]:
@@ -149,14 +150,17 @@ def _growth(run: Run) -> Iterator[Check]:
     if gaps:
         yield from unwatched(gaps, text, remedy)
     if any(remark.kind == "late_growth" for remark in run.diagnosis.remarks):
-        remedy = _("Add load with `soak resume --extend`, to see whether it levels off.")
-        yield Check("not_shown", _("Growth began at the very end, and had no plateau yet."), remedy, kind="memory_leak")
+        text = _("Growth began at the very end, and had no plateau yet.")
+        yield Check("not_shown", text, _EXTEND, kind="memory_leak")
     elif not gaps:
         yield Check("proved", _("Memory did not grow without a plateau."))
 
 
-def blamed_on_host(run: Run, finding: Finding) -> Check | None:
-    """A slowdown that other work on the host can explain does not show that the service aged."""
+def in_doubt(run: Run, finding: Finding) -> Check | None:
+    """A finding that other work on the host, or a cache, can explain does not show that the service aged."""
+    if "may_level_off" in finding.evidence.patterns:
+        text = _("Memory was still growing at the end, as a leak or a cache that fills slowly would.")
+        return Check("not_shown", text, _EXTEND, targets=finding.targets, kind=finding.kind)
     if finding.kind != "slowdown" or "more_work" in finding.evidence.patterns:
         return None
     return _host_slowed(run.history, finding.onset_s, finding.recovered_s)

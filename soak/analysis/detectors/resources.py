@@ -15,7 +15,7 @@ from soak.analysis.measures import Floats
 from soak.history import History, by_target
 from soak.model import known_causes
 from soak.model import thresholds as limits
-from soak.model.findings import Device, Estimate, Finding, Growth, NextStep, Remark, Resource
+from soak.model.findings import Device, Estimate, Evidence, Finding, Growth, NextStep, Remark, Resource
 
 _STEPS: dict[Resource, NextStep] = {"descriptors": "raise_fd_limit", "disk_mb": "free_disk", "inodes": "free_disk"}
 _SHARED = ("host_memory_mb", "disk_mb", "inodes")  # any other program can move these, over minutes or in a jump
@@ -121,6 +121,13 @@ def _matters(history: History, gauge: Gauge, trend: growth.Trend, retention_s: f
     return not young or gauge.level() > 0.9 * gauge.limit
 
 
+def may_level_off(gauge: Gauge, length_s: float) -> bool:
+    """Memory may be a cache. But growth that would reach its limit in as long again does harm, whatever it is."""
+    if gauge.resource in _STEPS or not gauge.trend:
+        return False
+    return gauge.trend.may_level_off and gauge.left_s(gauge.trend.rate) > length_s
+
+
 def _finding(history: History, found: list[tuple[Gauge, growth.Trend]]) -> Finding:
     gauge, worst = min(found, key=lambda pair: (not pair[1].leaks, pair[0].left_s(pair[1].rate), -pair[1].rate))
     rate, limit = worst.per_hour(), gauge.limit if gauge.limit > 0 else None
@@ -130,6 +137,7 @@ def _finding(history: History, found: list[tuple[Gauge, growth.Trend]]) -> Findi
     targets = {target for each, _ in found for target in each.targets}
     parts = history.parts[history.parts["part"].isin(targets)]
     targets |= set(parts["target"])
+    unproved = all(may_level_off(each, history.length_s) for each, _ in found)
     return Finding(
         "resource_growth" if gauge.resource in _STEPS else "memory_leak",
         onset_s=float(min(trend.onset for _, trend in found)),
@@ -140,6 +148,7 @@ def _finding(history: History, found: list[tuple[Gauge, growth.Trend]]) -> Findi
         targets=tuple(target for target in history.targets["target"] if target in targets),
         parts=tuple(parts["part"].unique()),
         devices=tuple(sorted({each.device for each, _ in found if each.device})),
+        evidence=Evidence(patterns=("may_level_off",) * unproved),
         growth=Growth(
             gauge.resource,
             rate,

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from soak.analysis import coverage
-from soak.analysis.claims.ageing import blamed_on_host
+from soak.analysis.claims.ageing import in_doubt
 from soak.analysis.detectors.resources import Gauge, gauges
 from soak.analysis.gate.results import Measured, Reason
 from soak.analysis.gate.samples import Run
@@ -40,9 +40,10 @@ def findings(run: Run, kinds: Collection[str], allowed: Collection[str] = ()) ->
     diagnosis = run.diagnosis
     banned = {name for name in KINDS if "any" in kinds or name in kinds}.difference(allowed)
     seen = [each for each in diagnosis.findings if each.kind in banned or set(kinds) & set(each.replaces)]
-    found = [each.kind for each in seen if not blamed_on_host(run, each)]
+    found = [each.kind for each in seen if not in_doubt(run, each)]
     if seen and not found:
-        return Measured.count(0, Reason("host_slowed"), partial=True)
+        doubt = "host_slowed" if seen[0].kind == "slowdown" else "may_level_off"
+        return Measured.count(0, Reason(doubt), partial=True)
     if found:
         # An instance that has failed may yet come back, which makes its finding an outage.
         may_mend = () if "outage" in banned else ("instance_failed",)

@@ -180,8 +180,10 @@ class Trial:
     @cached_property
     def rejection(self) -> Rejection | None:
         """By its own run. Today's setting gets the benefit of the doubt, and any other does not."""
-        if refuted := self.verdict.checks("refuted"):
-            return Rejection("unsound", checks=tuple(check for _claim, check in refuted))
+        # No trial is long enough to show that growth is only a cache.
+        growing = [each for each in self.verdict.checks("not_shown") if each[1].kind == "memory_leak"]
+        if unsound := self.verdict.checks("refuted") or growing:
+            return Rejection("unsound", checks=tuple(check for _claim, check in unsound))
         if not self.step.point.rate:
             return Rejection("stalled")
         if load.cached(self.run):

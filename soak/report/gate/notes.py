@@ -131,6 +131,7 @@ NOTES = {
         "The service slowed as other work came to its host or cards, which can explain it. "
         "`soak compare` is not misled by that."
     ),
+    "may_level_off": _("Memory was still growing at the end, as a leak or a cache that fills slowly would."),
     "wrong_on": _("The text is wrong on {names}."),
     "uncompared": _("Only {pct}% of the answers could be compared with others for the same document."),
 }
