@@ -162,7 +162,7 @@ class History:
 def _sorted(frame: pd.DataFrame, by: str) -> pd.DataFrame:
     """It empties `frame` as it goes, so that only one column is ever held twice. A constant one stays as it is."""
     order, columns = np.argsort(frame[by].to_numpy(), kind="stable"), {}
-    for name in list(frame):
+    for name in frame.columns.tolist():
         column = frame.pop(name)
         constant = column.dtype.kind == "f" and column.to_numpy().strides == (0,)
         columns[name] = column if constant else pd.Series(column.array[order], copy=False)
