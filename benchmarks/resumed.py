@@ -17,12 +17,13 @@ from benchmarks.cost import make_corpus, sink
 from soak.commands import own_module
 from soak.live import LiveStats
 from soak.sidecar import stacks
+from soak.sidecar.discovery import proxies
 from soak.sim.launch import launch
 from soak.store import checkpoint
 from soak.store.database import DATABASE, Writer
 
 INSTANCES, DOCUMENT_S = 24, 28
-_SETTLE_S = stacks.EARLY_S + 20  # until a new sidecar samples at the rate that it keeps up for days
+_SETTLE_S = max(stacks.EARLY_S, proxies.SETTLED_AFTER)  # until a sidecar works as it does for days
 _PAST = ("requests", "events", "devices", "processes", "health", "hosts", "disks", "loads", "spans")
 _LOG_LINE = 'INFO:     127.0.0.1:50000 - "POST /file_parse HTTP/1.1" 200 OK'
 

@@ -4,12 +4,14 @@ import os
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from soak.model.records import Event, HealthSample, Part, Placement, ProcessSample, Version
 from soak.sidecar import procfs
+from soak.sidecar.discovery import proxies
 from soak.sidecar.discovery.nginx import Config
 from tests.sidecar.rig import SERVER, kill
 from tests.support.nginx import needs_nginx, nginx
@@ -144,3 +146,18 @@ def test_a_proxy_that_cannot_be_seen_behind_is_known_by_its_answers(watch):
         run = watch([proxy.url])
         run.until(lambda: run.of(Version, owner=proxy.url, name="proxy"))
         run.finish()
+
+
+def test_servers_that_were_found_at_different_times_share_a_reading_of_the_sockets(monkeypatch):
+    clock, readings, fronts = SimpleNamespace(now=1000.0), [], []
+    monkeypatch.setattr(proxies, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(proxies.servers, "role", lambda _pid: "api")
+    monkeypatch.setattr(procfs, "outgoing", lambda _pid: readings.append(clock.now) or {})
+    watcher, process = proxies.Proxies(None, fronts), procfs.process(os.getpid())
+    for second in range(330):
+        if second < 24:
+            said = SimpleNamespace(kind=None)
+            fronts.append(SimpleNamespace(target=str(second), process=process, route=None, said=said, pids=()))
+        clock.now += 1
+        watcher.look()
+    assert len([time for time in readings if time > 1030]) == 10

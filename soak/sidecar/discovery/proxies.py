@@ -1,7 +1,6 @@
 """The servers behind a local proxy or wrapper: nginx's from its configuration, any other's from its connections."""
 
 import functools
-import math
 import re
 import time
 from collections.abc import Iterator
@@ -21,6 +20,8 @@ LOOK_EVERY = 0.2  # at a server's connections, just after it was seen with a new
 # A look reads the kernel's whole table of sockets. MinerU needs no more than this even at first: it can only have a
 # model server, and keeps its connections to that open.
 _LOOK_AT_LEAST_EVERY = 30.0
+_BACKOFF = 60  # looks in as long again as a server has had no new peer
+SETTLED_AFTER = _BACKOFF * _LOOK_AT_LEAST_EVERY
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ class Proxies:
             if now < seen.due:
                 continue
             role = servers.role(process.pid)
-            seen.due = now + min(math.inf if role else (now - seen.news) / 60, _LOOK_AT_LEAST_EVERY)
+            # On one beat for all servers, whenever each was found, so that they share a reading of the table.
+            beat = _LOOK_AT_LEAST_EVERY * (now // _LOOK_AT_LEAST_EVERY + 1)
+            seen.due = beat if role else min(now + (now - seen.news) / _BACKOFF, beat)
             if role in ("router", "model"):
                 continue
             if (namespace := procfs.link(f"/proc/{process.pid}/ns/net")) not in outgoing:
