@@ -150,6 +150,20 @@ def test_a_leader_that_has_had_little_load_does_not_win():
     assert (study.confirmations[1].gain.is_real, study.verdict) == (True, "inconclusive")
 
 
+def test_the_load_that_shows_lasting_is_counted_for_each_instance():
+    search = Search(Server(), Server(0.1), Server(0.02, ages=lambda served: 1 + 2 * (served > 550))).screened()
+    search.turns(1, rounds=24)
+    assert (search.study.endurance, search.study.verdict) == (pytest.approx(1.25 * 550, rel=0.1), "inconclusive")
+
+    history = search.histories["02"]
+    requests = history.requests.assign(target=[f":2{number % 2}" for number in range(len(history.requests))])
+    search.histories["02"] = History.of(
+        history.meta, requests=requests, spans=history.spans, documents=history.documents
+    )
+    search.trials = Trials(search.histories.__getitem__)
+    assert (search.study.endurance, search.study.verdict) == (pytest.approx(1.25 * 275, rel=0.1), "better")
+
+
 def test_what_is_expected_spans_a_trial_that_had_no_rests():
     search = Search(Server(), Server(0.1)).screened()
     search.servers[1].work_s = 0.07  # as a server is that clears its tables while it waits

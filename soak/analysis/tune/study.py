@@ -191,7 +191,7 @@ class Study:
 
     @functools.cached_property
     def endurance(self) -> int:
-        """The requests that a winner must have served from one start: more than it took any setting to slow."""
+        """The requests that each instance of a winner must have served: more than it took any setting's to slow."""
         fallen = [
             trial for each in self.confirmations.values() if each.gain and each.gain.falling for trial in each.trials
         ]

@@ -132,9 +132,14 @@ class Trial:
     def ageing(self) -> heading.Ageing | None:
         return heading.of(self.run)
 
+    @property
+    def instances(self) -> int:
+        return len(self.history.targets)
+
     @cached_property
-    def onset(self) -> int:
-        return heading.onset(self.run)
+    def onset(self) -> float:
+        """In requests to each instance, as `served` is, since each process ages by its own work."""
+        return heading.onset(self.run) / self.instances
 
     @property
     def life_s(self) -> float:
@@ -143,8 +148,8 @@ class Trial:
         return float((steps["end"].max() - steps["start"].min()).sum())
 
     @property
-    def served(self) -> int:
-        return len(self.history.requests)
+    def served(self) -> float:
+        return len(self.history.requests) / self.instances
 
     @property
     def lasting(self) -> Estimate:

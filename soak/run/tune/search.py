@@ -324,9 +324,9 @@ class _Search:
             return False
         least_s = LONGER * max(each.load_s for each in self._entries if each.settings == [due[0].place])
         if not study.has_lasted(due[0]):
-            least_s = max(
-                least_s, 1.1 * study.life_s, LONGER * study.endurance * due[0].latest.pages / due[0].latest.speed.value
-            )
+            last = due[0].latest
+            request_s = last.instances * last.pages / last.speed.value
+            least_s = max(least_s, 1.1 * study.life_s, LONGER * study.endurance * request_s)
         # The likeliest gets most: only a long trial shows whether it lasts, and one that falls ends early.
         seconds = max(spare_s * 2 / (len(due) + 2) - budget.start_s, least_s)
         return seconds + budget.start_s <= spare_s and self._alone(due[0].place, lambda _started_s: seconds)
@@ -336,6 +336,9 @@ class _Search:
         if not (challenger := study.challenger) or self._left_s < budget.start_s + budget.least_confirmation_s / 2:
             return False
         today, allowed_s = study.today, self._left_s
+        earlier = study.confirmations.get(challenger.place)
+        if earlier and earlier.gain and allowed_s - budget.start_s < 2 * earlier.trials[-1].life_s:
+            return False  # a shorter one would take its place, and show less
         others = [each for each in study.standings[1:] if each.sound and each.place not in study.confirmations]
         rivals = [each for each in others if not today.sound or each.speed > today.speed * (1 + thresholds.TUNE_GAIN)]
         if rivals[1:] and study.has_lasted(challenger) and allowed_s * (1 - _WITH_RUNNER_UP) > budget.least_s(0):
