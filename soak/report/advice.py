@@ -38,6 +38,7 @@ NEXT_STEPS: dict[NextStep, Translatable] = {
     ),
     "reduce_load": _("Lower the load, or add instances. “soak capacity” finds how much the service can take."),
     "check_cooling": _("The card got hotter as it slowed: check its cooling, and whether it lowers its clock."),
+    "run_longer": _("Add load with `soak resume --extend`, to see whether it levels off."),
     "schedule_restarts": _(
         "Restart the instances on a schedule, well before the limit is reached, and report the leak with “soak bundle”."
     ),

@@ -211,6 +211,7 @@ def test_growth_refutes_a_run_only_if_no_cache_explains_it_or_its_limit_is_near(
     run = Run(history(closed_loop(length=length), length=length, devices=used.assign(mem_total_mb=total_mb)))
     (finding,) = run.diagnosis.findings
     assert (finding.kind, "may_level_off" in finding.evidence.patterns) == ("memory_leak", status == "not_shown")
+    assert finding.next_step == ("run_longer" if status == "not_shown" else "schedule_restarts")
     assert {claim.name: claim.status for claim in assess(run)}["no_ageing"] == status
     assert judge(run, {}, Gate()).verdict == verdict
 

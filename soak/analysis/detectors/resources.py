@@ -138,13 +138,14 @@ def _finding(history: History, found: list[tuple[Gauge, growth.Trend]]) -> Findi
     parts = history.parts[history.parts["part"].isin(targets)]
     targets |= set(parts["target"])
     unproved = all(may_level_off(each, history.length_s) for each, _ in found)
+    step = "run_longer" if unproved else _STEPS.get(gauge.resource, "schedule_restarts")
     return Finding(
         "resource_growth" if gauge.resource in _STEPS else "memory_leak",
         onset_s=float(min(trend.onset for _, trend in found)),
         measure="jump" if worst.jump else "growth_per_hour",
         size=worst.jump or rate,
         samples=len(gauge.samples),
-        next_step="read_logs" if worst.jump else _STEPS.get(gauge.resource, "schedule_restarts"),
+        next_step="read_logs" if worst.jump else step,
         targets=tuple(target for target in history.targets["target"] if target in targets),
         parts=tuple(parts["part"].unique()),
         devices=tuple(sorted({each.device for each, _ in found if each.device})),
