@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.histories import World, generate
 from soak.analysis.claims import Tolerance, assess
 from soak.analysis.diagnose import diagnose
 from soak.analysis.gate.samples import Run
@@ -136,3 +137,11 @@ def test_a_refutation_that_nothing_explains_is_the_finding_unless_the_failures_a
         summary = summarize(ReportContext(history, undetected(history), Words(lang)))
         assert (summary["verdict"], [each["kind"] for each in summary["findings"]]) == ("bad", kinds)
         assert says in summary["headline"]
+
+
+@pytest.mark.parametrize("seed", [7004, 7007, 7009])
+def test_one_instance_of_many_whose_cpu_rose_by_chance_holds_back_no_run(seed):
+    world = World(2 * seed, seed, hours=2, sample_s=300, fleet_noise=0.02, error_rate=0.002, allocator_hours=0.1)
+    sound = Run(generate(world))
+    assert max(each.ratio.value for each in sound.diagnosis.cpu) > 1.35
+    assert decide(assess(sound)).passed

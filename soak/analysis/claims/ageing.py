@@ -99,14 +99,12 @@ def _cpu(run: Run) -> Iterator[Check]:
         limits.AGEING_RATIO * change.least(history.length_s),
         target_names(history, usages[worst.target].fronts),
     )
+    varied = Check("not_shown", _("CPU a request varied too much to compare."), _("Run longer."), excused=True)
     if math.log(worst.ratio.value) <= limit:
         text = _(
             "They took {rise_pct} more CPU, within {limit_pct}.", rise_pct=rise_pct, limit_pct=100 * math.expm1(limit)
         )
-        if np.log([each.ratio.high for each in costs]).mean() <= limit:
-            yield Check("proved", text)
-        else:
-            yield Check("not_shown", _("CPU a request varied too much to compare."), _("Run longer."), excused=True)
+        yield Check("proved", text) if np.log([each.ratio.high for each in costs]).mean() <= limit else varied
     elif change.explanation(history.length_s) == "more_work":  # else its time is the evidence
         text = _(
             "On {names} the same documents took {rise_pct} more CPU at the end than at the start.",
@@ -114,8 +112,11 @@ def _cpu(run: Run) -> Iterator[Check]:
             rise_pct=rise_pct,
         )
         # Bonferroni's correction, by way of the normal quantiles, since the worst of them all was taken.
-        wider = special.ndtri(limits.GROUP_CHANCE / len(costs)) / special.ndtri(0.025)
-        if math.log(worst.ratio.value) - wider * math.log(worst.ratio.value / worst.ratio.low) <= limit:
+        wider = special.ndtri(np.array([0.025, limits.GROUP_CHANCE]) / len(costs)) / special.ndtri(0.025)
+        likely, certain = math.log(worst.ratio.value) - wider * math.log(worst.ratio.value / worst.ratio.low)
+        if likely <= 0 and np.log([each.ratio.value for each in costs]).mean() <= limit:
+            yield varied  # one of many is past the limit by chance
+        elif certain <= limit:
             yield Check("not_shown", text, _("Run longer."), targets=targets, kind="slowdown")
         else:
             remedy = _("Read the log of the server, and try a restart.")
